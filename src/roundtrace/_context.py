@@ -1,0 +1,58 @@
+"""Which run the current code belongs to."""
+
+import sys
+from collections.abc import AsyncGenerator, Awaitable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from opentelemetry import context as otel
+
+if TYPE_CHECKING:
+    from ._state import RunState
+
+_Item = TypeVar("_Item")
+
+
+class Frame(NamedTuple):
+    run: "RunState"
+    in_round: bool = False
+    """Provider calls made here are part of a round that is already being recorded."""
+
+
+current_frame: ContextVar[Frame | None] = ContextVar("roundtrace.frame", default=None)
+
+
+class Scope:
+    """Makes a frame and a trace context current. A generator enters it once for each step."""
+
+    __slots__ = ("_context", "_context_token", "_frame", "_frame_token")
+
+    def __init__(self, frame: Frame | None, context: otel.Context) -> None:
+        self._frame = frame
+        self._context = context
+
+    def __enter__(self) -> None:
+        self._frame_token = current_frame.set(self._frame)
+        self._context_token = otel.attach(self._context)
+
+    def __exit__(self, *exception: object) -> None:
+        # What the body made current is kept for its next step, and hidden from its caller.
+        self._frame, self._context = current_frame.get(), otel.get_current()
+        try:
+            current_frame.reset(self._frame_token)
+        except ValueError:  # closed from another task, whose context we never changed
+            return
+        otel.detach(self._context_token)
+
+
+def adopt(generator: AsyncGenerator[_Item, Any]) -> Awaitable[_Item]:
+    """The first step of a generator that our own wrapper will close.
+
+    The event loop would otherwise close both at once, and log that one is already running.
+    """
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

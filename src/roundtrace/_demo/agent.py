@@ -1,0 +1,92 @@
+"""The demo's agent: an ordinary tool loop, and the scripts that steer it."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import roundtrace
+
+from .scripted import Script, Turn, scripted_client
+
+
+@roundtrace.tool
+async def search(query: str) -> str:
+    await asyncio.sleep(0.02)
+    return f"Three articles mention {query}."
+
+
+@roundtrace.tool
+async def fetch_order(order_id: str) -> str:
+    await asyncio.sleep(0.01)
+    raise LookupError(f"there is no order {order_id}")
+
+
+_TOOLS: dict[str, Callable[..., Awaitable[str]]] = {"search": search, "fetch_order": fetch_order}
+_OFFERED: Any = [{"type": "function", "function": {"name": name}} for name in _TOOLS]
+
+
+async def tool_loop(script: Script, model: str = "gpt-4o", *, stream: bool = False) -> str | None:
+    client = scripted_client(script)
+    messages: list[Any] = [{"role": "user", "content": "Where is my order?"}]
+    while True:
+        request: Any = {"model": model, "messages": messages, "tools": _OFFERED}
+        if stream:
+            (message,) = [
+                c.choices[0].delta
+                async for c in await client.chat.completions.create(**request, stream=True)
+            ]
+        else:
+            message = (await client.chat.completions.create(**request)).choices[0].message
+        if not message.tool_calls:
+            return message.content or message.refusal  # type: ignore[no-any-return]
+        messages.append(message.to_dict())
+        for call in message.tool_calls:
+            try:
+                result = await _TOOLS[call.function.name](**json.loads(call.function.arguments))
+            except LookupError as error:  # catches the guard's refusal of this tool too
+                result = f"Error: {error}"
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
+def _rounds_so_far(request: dict[str, Any]) -> int:
+    return sum(message["role"] == "assistant" for message in request["messages"])
+
+
+def healthy(request: dict[str, Any]) -> Turn:
+    if _rounds_so_far(request):
+        return Turn("Your order ships tomorrow.")
+    return Turn(calls=(("search", {"query": "shipping times"}), ("search", {"query": "delays"})))
+
+
+def looping(request: dict[str, Any]) -> Turn:
+    if "Not run" in request["messages"][-1]["content"]:
+        return Turn("I cannot find that order. Could you check the number?")
+    return Turn(calls=(("fetch_order", {"order_id": "A-17"}),))
+
+
+def endless(request: dict[str, Any]) -> Turn:
+    if request.get("tool_choice") == "none":
+        return Turn("Here is what I found so far.")
+    return Turn(calls=(("search", {"query": f"carriers, page {_rounds_so_far(request) + 1}"}),))
+
+
+def refusing(request: dict[str, Any]) -> Turn:
+    return Turn(refusal="I can't help with that.")
+
+
+def overloaded(request: dict[str, Any]) -> Turn:
+    return Turn(status=503)
+
+
+async def cancelled_loop(model: str = "gpt-4o") -> None:
+    """The caller gives up while the second round is in flight."""
+    async with asyncio.timeout(None) as deadline:
+
+        def stalling(request: dict[str, Any]) -> Turn:
+            if not _rounds_so_far(request):
+                return healthy(request)
+            deadline.reschedule(asyncio.get_running_loop().time() + 0.1)
+            return Turn("Too late.", seconds=60)
+
+        await roundtrace.agent(tool_loop, name="cancelled")(stalling, model)

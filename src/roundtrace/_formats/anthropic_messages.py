@@ -1,0 +1,318 @@
+"""Anthropic Messages, beta included."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._records import (
+    UNKNOWN_USAGE,
+    Endpoint,
+    Message,
+    RefusalReason,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+    Usage,
+    add_known,
+)
+from .base import (
+    CannotForbid,
+    Fields,
+    Fold,
+    Format,
+    GuardText,
+    call_part,
+    code,
+    count,
+    definition,
+    items,
+    media_part,
+    other_part,
+    parameters,
+    positive,
+    result_part,
+    server_call_part,
+    short,
+    text,
+    text_part,
+    view,
+)
+
+_PARAMETERS = {
+    "max_tokens": "request.max_tokens",
+    "temperature": "request.temperature",
+    "top_p": "request.top_p",
+    "top_k": "request.top_k",
+    "stop_sequences": "request.stop_sequences",
+}
+_TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
+_FAILURES = ("server_timeout", "schema_enforcement_failed")
+
+
+def _usage(usage: Fields) -> tuple[Usage, dict[str, int] | None]:
+    cache_read = count(usage.get("cache_read_input_tokens"))
+    cache_write = count(usage.get("cache_creation_input_tokens"))
+    return Usage(
+        add_known(count(usage.get("input_tokens")), add_known(cache_read, cache_write)),
+        count(usage.get("output_tokens")),
+        cache_read,
+        cache_write,
+        count(view(usage.get("output_tokens_details")).get("thinking_tokens")),
+    ), positive(
+        cache_write_1h_tokens=view(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"),
+        web_searches=view(usage.get("server_tool_use")).get("web_search_requests"),
+    )
+
+
+def _read_usage(usage: Fields, reply: Reply) -> None:
+    reply.usage, reply.usage_details = _usage(usage)
+    if usage.get("speed") == "fast":
+        reply.price_tier = ("speed", "fast")
+    steps = [view(step) for step in items(usage.get("iterations"))]
+    if all(step.get("type") == "message" for step in steps):
+        return
+    # The top-level figures leave out compaction, advisors and a model that was replaced.
+    shares = [(text(step.get("model")), *_usage(step)) for step in steps]
+    if not any(step.get("type") in ("message", "fallback_message") for step in steps):
+        shares.append((None, reply.usage, reply.usage_details))
+    elif searches := (reply.usage_details or {}).get("web_searches"):
+        shares.append((None, Usage(0, 0), {"web_searches": searches}))
+    total = sum((share for _, share, _ in shares), UNKNOWN_USAGE)
+    if total.reasoning_tokens is None:
+        total += Usage(reasoning_tokens=reply.usage.reasoning_tokens)
+    reply.usage, reply.usage_by_model = total, shares
+    # A fallback model that served the call alone, with no attempt before it, is no refusal.
+    tried = [text(step.get("model")) for step in steps if step.get("type") == "message"]
+    for step in steps:
+        if step.get("type") == "fallback_message" and any(m != step.get("model") for m in tried):
+            reply.refusal = "fallback"
+
+
+def _result(block: Fields) -> ToolResult:
+    content = block.get("content")
+    failed = block.get("is_error") is True or block.get("status") == "failed"
+    return ToolResult(
+        text(block.get("tool_use_id")),
+        None if block.get("status") == "running" else failed,
+        content if content is None or isinstance(content, str) else _parts(content),
+    )
+
+
+def _parts(content: Any) -> list[Message]:
+    if isinstance(content, str):
+        return [text_part(content)]
+    return [_part(view(block)) for block in items(content)]
+
+
+def _part(block: Fields) -> Message:
+    match text(block.get("type")) or "":
+        case "text":
+            return text_part(block.get("text"))
+        case "thinking":
+            return text_part(block.get("thinking"), "reasoning")
+        case "tool_use":
+            return call_part(block.get("name"), block.get("input"), block.get("id"))
+        case "tool_result":
+            return result_part(_result(block))
+        case "server_tool_use" | "mcp_tool_use" as kind:
+            return server_call_part(kind, block.get("name"), block.get("input"), block.get("id"))
+        case "image" | "document" as kind:
+            source = view(block.get("source"))
+            return media_part(
+                kind,
+                url=source.get("url"),
+                file_id=source.get("file_id"),
+                mime=source.get("media_type"),
+            )
+        case "compaction":
+            return {"type": "compaction", "content": text(block.get("content"))}
+        case kind if kind.endswith("_tool_result"):
+            return {
+                "type": "server_tool_call_response",
+                "id": text(block.get("tool_use_id")),
+                "server_tool_call_response": {"type": kind},
+            }
+        case kind:
+            return other_part("anthropic", kind)
+
+
+def thinking_setting(thinking: Any) -> bool | None:
+    kind = view(thinking).get("type")
+    return None if kind is None else kind != "disabled"
+
+
+class MessagesFormat(Format):
+    def request(self, body: Fields, endpoint: Endpoint) -> Request:
+        found = parameters(body, _PARAMETERS)
+        output = view(body.get("output_config"))
+        if effort := text(output.get("effort")):
+            found["request.reasoning.level"] = effort
+        if view(output.get("format")):
+            found["output.type"] = "json"
+        if previous := text(view(body.get("thread")).get("previous_message_id")):
+            found["request.previous_response.id"] = previous
+        return Request(
+            "chat",
+            endpoint,
+            short(body.get("model")),
+            items(body.get("messages")),
+            items(body.get("tools")),
+            body.get("system") or None,
+            found,
+            server_held=previous is not None,
+            thinking=thinking_setting(body.get("thinking")),
+            is_round=not view(body.get("compaction")),
+        )
+
+    def reply(self, body: Any) -> Reply:
+        fields = view(body)
+        blocks = [view(block) for block in items(fields.get("content"))]
+        reason = short(fields.get("stop_reason"))
+        reply = Reply(
+            complete=bool(reason or blocks),
+            id=short(fields.get("id")),
+            model=short(fields.get("model")),
+            finish_reasons=(reason,) if reason else (),
+            truncated=reason in _TRUNCATIONS,
+            output=lambda: [{"role": "assistant", "parts": _parts(blocks)}],
+        )
+        _read_usage(view(fields.get("usage")), reply)
+        self._read_blocks(blocks, reply)
+        if reason == "refusal":
+            reply.refusal = "declined"
+        elif reason in _FAILURES:
+            reply.error_code = reason
+        if error := view(fields.get("error")):
+            reply.error_code = code(error.get("type"))
+            reply.refusal = reply.refusal or _filtered(error)
+        return reply
+
+    def _read_blocks(self, blocks: list[Fields], reply: Reply) -> None:
+        calls, unanswered = [], set()
+        for block in blocks:
+            kind = block.get("type")
+            if kind == "tool_use" and (name := short(block.get("name"))):
+                calls.append(ToolCall(name, block.get("input"), text(block.get("id"))))
+                if view(block.get("caller")).get("type") not in (None, "direct"):
+                    reply.results_only = True
+            elif kind in ("thinking", "redacted_thinking"):
+                reply.has_thinking = True
+            elif kind in ("server_tool_use", "mcp_tool_use"):
+                unanswered.add(text(block.get("id")))
+            elif kind == "fallback":
+                reply.refusal = "fallback"
+            elif kind != "text":
+                unanswered.discard(text(block.get("tool_use_id")))
+        reply.tool_calls = calls
+        reply.results_only = reply.results_only or bool(unanswered)
+
+    def fold(self, keep_text: bool) -> Fold:
+        return _MessagesFold(keep_text)
+
+    def refusal_in(self, error: BaseException) -> RefusalReason | None:
+        return _filtered(view(view(getattr(error, "body", None)).get("error")))
+
+    def results(self, message: Any) -> Sequence[ToolResult]:
+        fields = view(message)
+        if fields.get("role") != "user":
+            return ()
+        blocks = map(view, items(fields.get("content")))
+        return [_result(block) for block in blocks if block.get("type") == "tool_result"]
+
+    def definitions(self, tools: Sequence[Any]) -> list[Message]:
+        return [
+            definition(tool.get("name"), None if tool.get("type") == "custom" else tool.get("type"))
+            for tool in map(view, tools)
+        ]
+
+    def message(self, message: Any) -> Message:
+        fields = view(message)
+        return {"role": text(fields.get("role")) or "user", "parts": _parts(fields.get("content"))}
+
+    def takes_text_now(self, messages: Sequence[Any]) -> bool:
+        return view(messages[-1]).get("role") != "assistant"
+
+    def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
+        # Never inside a result: Claude may take instructions there for a prompt injection.
+        blocks = list(items(view(message).get("content")))
+        last = max(i for i, block in enumerate(blocks) if view(block).get("type") == "tool_result")
+        blocks.insert(last + 1, {"type": "text", "text": guard_text.joined()})
+        return [{**view(message), "content": blocks}]
+
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+        if view(body.get("tool_choice")).get("type") in ("any", "tool"):
+            raise CannotForbid("forced_tool_choice")
+        # A thread's tools stay active although its later requests do not list them.
+        return {"tool_choice": {"type": "none"}} if request.tools or request.server_held else {}
+
+
+def _filtered(error: Fields) -> RefusalReason | None:
+    blocked = "content filtering policy" in (text(error.get("message")) or "")
+    return "content_filter" if blocked else None
+
+
+class _MessagesFold(Fold):
+    def __init__(self, keep_text: bool) -> None:
+        super().__init__(keep_text)
+        self._message: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
+        self._blocks: dict[int | None, dict[str, Any]] = {}
+        self._pieces: dict[int | None, list[str]] = {}
+
+    def add(self, chunk: Any) -> None:
+        event = view(chunk)
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta = view(event.get("delta"))
+            piece = delta.get("partial_json")
+            if piece is None and (self.keep_text or not self.has_output):
+                piece = delta.get("text") or delta.get("thinking")
+            if piece and isinstance(piece, str):
+                self.has_output = True
+                self._pieces.setdefault(count(event.get("index")), []).append(piece)
+        elif kind == "content_block_start":
+            self._start_block(count(event.get("index")), view(event.get("content_block")))
+        elif kind == "content_block_stop":
+            block = self._blocks.get(count(event.get("index")), {})
+            if block.get("input") == "":
+                block["input"] = {}
+        elif kind == "message_start":
+            message = view(event.get("message"))
+            self._take(message, message.get("usage"))
+            for index, block in enumerate(items(message.get("content"))):
+                self._blocks[index] = dict(view(block))
+        elif kind == "message_delta":
+            self._take(view(event.get("delta")), event.get("usage"))
+        elif kind == "error":
+            self._message["error"] = event.get("error")
+
+    def _take(self, message: Fields, usage: Any) -> None:
+        self._message.update(
+            {k: v for k in ("id", "model", "stop_reason") if (v := message.get(k))}
+        )
+        # Counts are cumulative: a later one replaces an earlier one.
+        self._usage.update({k: v for k, v in view(usage).items() if v is not None})
+
+    def _start_block(self, index: int | None, fields: Fields) -> None:
+        block = self._blocks[index] = dict(fields)
+        if block.get("name") or block.get("text"):
+            self.has_output = True
+        if block.get("input") == {}:
+            block["input"] = ""  # until the block stops, the arguments are still to come
+        if block.get("type") == "fallback":
+            self._message["model"] = view(block.get("to")).get("model") or self._message.get(
+                "model"
+            )
+
+    def reply(self) -> Reply:
+        blocks = []
+        for index, block in list(self._blocks.items()):
+            key = "input" if "input" in block else text(block.get("type")) or "text"
+            pieces = self._pieces.get(index)
+            blocks.append({**block, key: "".join(pieces)} if pieces else block)
+        reply = MESSAGES.reply({**self._message, "content": blocks, "usage": self._usage})
+        reply.complete = bool(reply.finish_reasons)
+        return reply
+
+
+MESSAGES = MessagesFormat()

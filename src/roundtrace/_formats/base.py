@@ -1,0 +1,232 @@
+"""What a format provides, and tolerant readers for data that nothing has validated."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolResult
+
+Fields = Mapping[str, Any]
+
+_EMPTY: Fields = MappingProxyType({})
+_LARGEST_COUNT = 2**53
+_LONGEST_NAME = 256
+_CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+def view(value: Any) -> Fields:
+    """The fields of a dict or of an SDK's model; none for anything else."""
+    if type(value) is dict:
+        return value
+    if value is None:
+        return _EMPTY
+    try:
+        extra = value.__pydantic_extra__
+    except AttributeError:
+        return value if isinstance(value, Mapping) else getattr(value, "__dict__", _EMPTY)
+    return {**value.__dict__, **extra} if extra else value.__dict__
+
+
+def items(value: Any) -> Sequence[Any]:
+    """A sequence's items; none for anything else. An iterator is never consumed."""
+    if type(value) is list:
+        return value
+    if value is None or isinstance(value, (str, bytes)) or not isinstance(value, Sequence):
+        return ()
+    return list(value)
+
+
+def text(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def short(value: Any) -> str | None:
+    """A name or an id, cut to a safe length and to text that OTLP can encode."""
+    if not isinstance(value, str) or not value:
+        return None
+    name: str = value[:_LONGEST_NAME]
+    return name if name.isascii() else name.encode(errors="replace").decode()
+
+
+def count(value: Any) -> int | None:
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and 0 <= value < _LARGEST_COUNT else None
+
+
+def code(value: Any) -> str:
+    """A provider's error code, if it is short and plain enough to be a label."""
+    candidate = str(value) if type(value) is int else value
+    return candidate if isinstance(candidate, str) and _CODE.fullmatch(candidate) else "_OTHER"
+
+
+def positive(**counts: Any) -> dict[str, int] | None:
+    return {name: n for name, value in counts.items() if value and (n := count(value))} or None
+
+
+def parameters(body: Fields, names: Mapping[str, str]) -> dict[str, Any]:
+    """The request parameters in `body`, renamed by `names` and typed as the conventions ask."""
+    found: dict[str, Any] = {}
+    for key in names.keys() & body.keys():
+        name, value = names[key], body[key]
+        if name == "request.stop_sequences":
+            stops = [value] if isinstance(value, str) else items(value)
+            if stops := [stop for stop in stops if isinstance(stop, str)]:
+                found[name] = stops
+        elif name in _TEXT_PARAMETERS:
+            if text(value):
+                found[name] = value
+        elif type(value) in (int, float) and abs(value) < 2**63:
+            found[name] = int(value) if name in _WHOLE_PARAMETERS else float(value)
+    if found.get("request.choice.count") == 1:
+        del found["request.choice.count"]
+    return found
+
+
+_TEXT_PARAMETERS = frozenset({"request.reasoning.level", "request.previous_response.id"})
+_WHOLE_PARAMETERS = frozenset(
+    {"request.max_tokens", "request.seed", "request.top_k", "request.choice.count"}
+)
+
+
+def text_part(content: Any, kind: str = "text") -> Message:
+    return {"type": kind, "content": content if isinstance(content, str) else ""}
+
+
+def call_part(name: Any, arguments: Any, call_id: Any) -> Message:
+    return {
+        "type": "tool_call",
+        "id": text(call_id),
+        "name": text(name) or "",
+        "arguments": arguments,
+    }
+
+
+def result_part(result: ToolResult) -> Message:
+    return {"type": "tool_call_response", "id": result.id, "response": result.output}
+
+
+def server_call_part(kind: str, name: Any, arguments: Any, call_id: Any) -> Message:
+    return {
+        "type": "server_tool_call",
+        "id": text(call_id),
+        "name": text(name) or kind,
+        "server_tool_call": {"type": kind, "arguments": arguments},
+    }
+
+
+def media_part(modality: str, *, url: Any = None, file_id: Any = None, mime: Any = None) -> Message:
+    """A reference to an image, a sound or a document. Inline bytes are never recorded."""
+    part: Message = {"type": "blob", "modality": modality}
+    if text(file_id):
+        part.update(type="file", file_id=file_id)
+    elif text(url) and url.startswith("data:"):
+        mime = url[5:100].partition(",")[0].partition(";")[0]
+    elif text(url):
+        part.update(type="uri", uri=url)
+    if text(mime):
+        part["mime_type"] = mime
+    return part
+
+
+def other_part(vendor: str, kind: Any) -> Message:
+    return {"type": f"{vendor}.{text(kind) or 'unknown'}"}
+
+
+def definition(name: Any, kind: Any = None) -> Message:
+    kind = text(kind) or "function"
+    return {"type": kind, "name": text(name) or kind}
+
+
+class GuardText(NamedTuple):
+    """What the guards add after one batch of results. Either part may be empty."""
+
+    notice: str
+    warning: str
+
+    def joined(self) -> str:
+        return paragraphs(self)
+
+
+def paragraphs(texts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+class CannotForbid(Exception):  # noqa: N818 - a verdict, not a fault
+    """The request cannot be made to forbid tools. The argument is the reason on the event."""
+
+
+class Fold(ABC):
+    """Gathers a stream's chunks into the shape of a finished reply."""
+
+    def __init__(self, keep_text: bool) -> None:
+        self.keep_text = keep_text
+        self.has_output = False
+
+    @abstractmethod
+    def add(self, chunk: Any) -> bool | None:
+        """Take one chunk. True means that it held nothing but usage."""
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """The reply so far."""
+
+
+class Format(ABC):
+    messages_key = "messages"
+
+    @abstractmethod
+    def request(self, body: Fields, endpoint: Endpoint) -> Request: ...
+
+    @abstractmethod
+    def reply(self, body: Any) -> Reply: ...
+
+    @abstractmethod
+    def fold(self, keep_text: bool) -> Fold: ...
+
+    def refusal_in(self, error: BaseException) -> RefusalReason | None:
+        """The model refusal that an SDK's exception stands for, if any."""
+        return None
+
+    @abstractmethod
+    def results(self, message: Any) -> Sequence[ToolResult]:
+        """The tool results in one message of a request."""
+
+    @abstractmethod
+    def definitions(self, tools: Sequence[Any]) -> list[Message]:
+        """The type and name of each tool that a request offers."""
+
+    @abstractmethod
+    def message(self, message: Any) -> Message:
+        """One message of a request, in the shape of the conventions."""
+
+    def instructions(self, instructions: Any) -> list[Message]:
+        """System instructions that travel apart from the messages, as text parts."""
+        if isinstance(instructions, str):
+            return [text_part(instructions)]
+        blocks = (view(block).get("text") for block in items(instructions))
+        return [text_part(block) for block in blocks if text(block)]
+
+    def takes_text_after_results(self, request: Request) -> bool:
+        """False where text is only accepted inside a result."""
+        return True
+
+    def takes_text_now(self, messages: Sequence[Any]) -> bool:
+        return True
+
+    @abstractmethod
+    def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
+        """What replaces a batch's last message of results. `message` is not changed.
+
+        `apart` is the answer of `takes_text_after_results`.
+        """
+
+    @abstractmethod
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+        """The changes to `body` that forbid tool calls, or raise `CannotForbid`."""
+
+    def ask_for_usage(self, body: Fields) -> dict[str, Any]:
+        """The changes to `body` that make a stream report usage, where it would not."""
+        return {}

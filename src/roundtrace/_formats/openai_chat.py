@@ -1,0 +1,269 @@
+"""OpenAI Chat Completions, and the many servers that imitate it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult
+from .base import (
+    Fields,
+    Fold,
+    GuardText,
+    call_part,
+    code,
+    count,
+    items,
+    media_part,
+    paragraphs,
+    parameters,
+    result_part,
+    short,
+    text,
+    text_part,
+    view,
+)
+from .openai_common import (
+    OpenAIFormat,
+    attach_beside,
+    content_parts,
+    output_type,
+    policy_refusal,
+    price_tier,
+    read_usage,
+    result_output,
+)
+
+_PARAMETERS = {
+    "max_tokens": "request.max_tokens",
+    "max_completion_tokens": "request.max_tokens",
+    "temperature": "request.temperature",
+    "top_p": "request.top_p",
+    "top_k": "request.top_k",
+    "stop": "request.stop_sequences",
+    "frequency_penalty": "request.frequency_penalty",
+    "presence_penalty": "request.presence_penalty",
+    "seed": "request.seed",
+    "n": "request.choice.count",
+    "reasoning_effort": "request.reasoning.level",
+}
+_TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
+_OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
+_MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
+
+
+def _calls(message: Fields) -> list[ToolCall]:
+    calls = []
+    for call in map(view, items(message.get("tool_calls"))):
+        target = view(call.get("function") or call.get("custom"))
+        if name := short(target.get("name")):
+            arguments = target.get("arguments", target.get("input"))
+            calls.append(ToolCall(name, arguments, text(call.get("id"))))
+    legacy = view(message.get("function_call"))
+    if not calls and (name := short(legacy.get("name"))):
+        calls.append(ToolCall(name, legacy.get("arguments")))
+    return calls
+
+
+class ChatFormat(OpenAIFormat):
+    def request(self, body: Fields, endpoint: Endpoint) -> Request:
+        found = parameters(body, _PARAMETERS)
+        if "response_format" in body:
+            found.update(output_type(body["response_format"]))
+        return Request(
+            "chat",
+            endpoint,
+            short(body.get("model")),
+            items(body.get("messages")),
+            items(body.get("tools") or body.get("functions")),
+            parameters=found,
+        )
+
+    def reply(self, body: Any) -> Reply:
+        fields = view(body)
+        choices = [view(choice) for choice in items(fields.get("choices"))]
+        messages = [view(choice.get("message")) for choice in choices]
+        reasons = [reason for choice in choices if (reason := short(choice.get("finish_reason")))]
+        reply = Reply(
+            complete=bool(choices),
+            id=short(fields.get("id")),
+            model=short(fields.get("model")),
+            price_tier=price_tier(fields),
+            finish_reasons=reasons,
+            truncated="length" in reasons or "model_length" in reasons,
+            output=lambda: [self.message({**message, "role": "assistant"}) for message in messages],
+        )
+        if usage := view(fields.get("usage")):
+            reply.usage, reply.usage_details = read_usage(
+                usage, "prompt_tokens", "completion_tokens"
+            )
+        if messages:
+            reply.tool_calls = _calls(messages[0])
+            reply.alternative_calls = [call for other in messages[1:] for call in _calls(other)]
+            reply.has_thinking = bool(messages[0].get("thinking_blocks"))
+        if "content_filter" in reasons or "sensitive" in reasons:
+            reply.refusal = "content_filter"
+        elif "refusal" in reasons or any(text(message.get("refusal")) for message in messages):
+            reply.refusal = "declined"
+        if fields.get("error") or "error" in reasons:
+            reply.error_code = code(view(fields.get("error")).get("code"))
+            reply.refusal = reply.refusal or policy_refusal(fields.get("error"))
+        return reply
+
+    def fold(self, keep_text: bool) -> Fold:
+        return _ChatFold(keep_text)
+
+    def results(self, message: Any) -> Sequence[ToolResult]:
+        fields = view(message)
+        if fields.get("role") not in ("tool", "function"):
+            return ()
+        call_id, output = text(fields.get("tool_call_id")), result_output(fields.get("content"))
+        return (ToolResult(call_id, None, output, text(fields.get("name"))),)
+
+    def message(self, message: Any) -> Message:
+        if results := self.results(message):
+            return {"role": "tool", "parts": [result_part(results[0])]}
+        fields = view(message)
+        parts = content_parts(fields.get("content"))
+        if reasoning := text(fields.get("reasoning_content") or fields.get("reasoning")):
+            parts.insert(0, text_part(reasoning, "reasoning"))
+        if text(fields.get("refusal")):
+            parts.append(text_part(fields["refusal"]))
+        if view(fields.get("audio")).get("id"):
+            parts.append(media_part("audio"))
+        parts += [call_part(*call) for call in _calls(fields)]
+        return {"role": text(fields.get("role")) or "user", "parts": parts}
+
+    def takes_text_after_results(self, request: Request) -> bool:
+        # Mistral's models answer 400 to a user message after results, on any server.
+        model, endpoint = request.model or "", request.endpoint
+        if _MISTRAL_MODEL.search(model):
+            return False
+        return (
+            endpoint.provider == "azure.ai.openai"
+            or (endpoint.host or "").endswith("api.openai.com")
+            or bool(_OPENAI_MODEL.search(model))
+        )
+
+    def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
+        if apart:
+            return attach_beside(message, "content", guard_text)
+        content = view(message).get("content")
+        if parts := items(content):
+            content = [*parts, {"type": "text", "text": guard_text.joined()}]
+        else:
+            content = paragraphs((text(content) or "", *guard_text))
+        return [{**view(message), "content": content}]
+
+    def ask_for_usage(self, body: Fields) -> dict[str, Any]:
+        options = view(body.get("stream_options"))
+        if options.get("include_usage"):
+            return {}
+        return {"stream_options": {**options, "include_usage": True}}
+
+
+class _Call:
+    """A tool call in fragments."""
+
+    def __init__(self) -> None:
+        self.id: str | None = None
+        self.name = ""
+        self.arguments: list[str] = []
+
+
+class _Choice:
+    def __init__(self) -> None:
+        self.finish_reason: Any = None
+        self.texts: dict[str, list[str]] = {}
+        self.calls: list[_Call] = []
+        self._calls_by_index: dict[int | None, _Call] = {}
+
+    def add_call(self, fragment: Fields) -> None:
+        index, call_id = count(fragment.get("index")), text(fragment.get("id"))
+        target = view(fragment.get("function") or fragment.get("custom"))
+        name = text(target.get("name"))
+        call = self._calls_by_index.get(index)
+        if call is None and index is None and self.calls:
+            call = self.calls[-1]
+        # Some servers give every call the same index, or none.
+        if call is None or (name and call_id and call.id and call_id != call.id):
+            call = self._calls_by_index[index] = _Call()
+            self.calls.append(call)
+        call.id = call.id or call_id
+        if name and name != call.name:
+            call.name += name
+        if arguments := text(target.get("arguments") or target.get("input")):
+            call.arguments.append(arguments)
+
+    def body(self) -> Fields:
+        message: dict[str, Any] = {key: "".join(parts) for key, parts in self.texts.items()}
+        message["tool_calls"] = [
+            {"id": call.id, "function": {"name": call.name, "arguments": "".join(call.arguments)}}
+            for call in self.calls
+        ]
+        return {"message": message, "finish_reason": self.finish_reason}
+
+
+class _ChatFold(Fold):
+    def __init__(self, keep_text: bool) -> None:
+        super().__init__(keep_text)
+        self._body: dict[str, Any] = {}
+        self._choices: dict[int, _Choice] = {}
+        self._wants_text = True
+
+    def add(self, chunk: Any) -> bool:
+        fields = view(chunk)
+        choices = items(fields.get("choices"))
+        if self._wants_text or not choices:
+            self._take_header(fields)
+        for choice in choices:
+            choice = view(choice)  # noqa: PLW2901
+            delta = view(choice.get("delta"))
+            # The usual chunk, text in the middle of a reply, fails all of these.
+            if (
+                self._wants_text
+                or choice.get("finish_reason") is not None
+                or delta.get("tool_calls")
+                or delta.get("refusal")
+                or delta.get("function_call")
+            ):
+                self._take_header(fields)
+                self._take_choice(choice, delta)
+        if usage := fields.get("usage"):
+            self._body["usage"] = usage
+            return not choices
+        return False
+
+    def _take_header(self, fields: Fields) -> None:
+        for key in ("id", "model", "service_tier", "error"):
+            if fields.get(key):
+                self._body[key] = fields[key]
+        if "x_groq" in fields and (usage := view(fields["x_groq"]).get("usage")):
+            self._body["usage"] = usage
+
+    def _take_choice(self, choice: Fields, delta: Fields) -> None:
+        index = count(choice.get("index")) or 0
+        state = self._choices.get(index) or self._choices.setdefault(index, _Choice())
+        state.finish_reason = text(choice.get("finish_reason")) or state.finish_reason
+        for key in _TEXT_KEYS:
+            if piece := delta.get(key):
+                self.has_output = True
+                if (self.keep_text or key == "refusal") and isinstance(piece, str):
+                    state.texts.setdefault(key, []).append(piece)
+        for fragment in items(delta.get("tool_calls")):
+            state.add_call(view(fragment))
+        if legacy := delta.get("function_call"):
+            state.add_call({"function": legacy})
+        if (state.calls and state.calls[-1].name) or delta.get("audio"):
+            self.has_output = True
+        self._wants_text = self.keep_text or not self.has_output
+
+    def reply(self) -> Reply:
+        choices = [choice.body() for _, choice in sorted(self._choices.items())]
+        reply = CHAT.reply({**self._body, "choices": choices})
+        # Snowflake sends no finish reason, and ends with the usage.
+        finished = len(reply.finish_reasons) == len(choices)
+        reply.complete = bool(choices) and (finished or reply.usage.known)
+        return reply
+
+
+CHAT = ChatFormat()

@@ -1,0 +1,151 @@
+"""What OpenAI's Chat Completions and Responses formats share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._records import Message, RefusalReason, Request, Usage
+from .base import (
+    CannotForbid,
+    Fields,
+    Format,
+    GuardText,
+    count,
+    definition,
+    items,
+    media_part,
+    other_part,
+    paragraphs,
+    positive,
+    text,
+    text_part,
+    view,
+)
+
+_POLICY_CODES = frozenset(
+    {
+        "content_filter",
+        "content_policy_violation",
+        "ContentFiltered",
+        "ResponsibleAIPolicyViolation",
+        "bio_policy",
+        "cyber_policy",
+        "image_content_policy_violation",
+        "misalignment_policy_violation",
+    }
+)
+
+
+def policy_refusal(error: Any) -> RefusalReason | None:
+    """The refusal in an error object, from a failed reply or an exception's body."""
+    fields = view(error)
+    inner = view(fields.get("innererror") or fields.get("inner_error"))
+    if text(fields.get("code")) in _POLICY_CODES or text(inner.get("code")) in _POLICY_CODES:
+        return "content_filter"
+    # `invalid_prompt` also covers malformed requests; only the message tells them apart.
+    if fields.get("code") == "invalid_prompt":
+        message = text(fields.get("message")) or ""
+        if "policy" in message or "safety" in message:
+            return "prompt_blocked"
+    return None
+
+
+def read_usage(
+    usage: Fields, input_key: str, output_key: str
+) -> tuple[Usage, dict[str, int] | None]:
+    inputs = view(usage.get(f"{input_key}_details"))
+    outputs = view(usage.get(f"{output_key}_details"))
+    cache_read = count(inputs.get("cached_tokens"))
+    if not cache_read:
+        # The spellings of DeepSeek, Mistral and Together.
+        for key in ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"):
+            if key in usage and count(usage[key]) is not None:
+                cache_read = count(usage[key])
+                break
+    input_tokens, output_tokens = count(usage.get(input_key)), count(usage.get(output_key))
+    reasoning = count(outputs.get("reasoning_tokens"))
+    if reasoning and input_tokens is not None and output_tokens is not None:  # noqa: SIM102
+        # xAI leaves reasoning out of the output count, which shows in the total.
+        if usage.get("total_tokens") == input_tokens + output_tokens + reasoning:
+            output_tokens += reasoning
+    cache_write = count(inputs.get("cache_write_tokens"))
+    return Usage(input_tokens, output_tokens, cache_read, cache_write, reasoning), positive(
+        input_audio_tokens=inputs.get("audio_tokens"),
+        output_audio_tokens=outputs.get("audio_tokens"),
+    )
+
+
+def price_tier(body: Fields) -> tuple[str, str] | None:
+    tier = text(body.get("service_tier"))
+    return ("service_tier", tier) if tier else None
+
+
+def output_type(response_format: Any) -> dict[str, str]:
+    kind = text(view(response_format).get("type"))
+    return {"output.type": "text" if kind == "text" else "json"} if kind else {}
+
+
+def content_parts(content: Any) -> list[Message]:
+    if isinstance(content, str):
+        return [text_part(content)] if content else []
+    return [_content_part(view(part)) for part in items(content)]
+
+
+def _content_part(part: Fields) -> Message:
+    match part.get("type"):
+        case "text" | "input_text" | "output_text":
+            return text_part(part.get("text"))
+        case "refusal":
+            return text_part(part.get("refusal"))
+        case "image_url" | "input_image" | "computer_screenshot":
+            image = part.get("image_url")
+            url = text(image) or view(image).get("url")
+            return media_part("image", url=url, file_id=part.get("file_id"))
+        case "input_audio":
+            return media_part("audio")
+        case "file" | "input_file":
+            file = view(part.get("file")) or part
+            return media_part("document", url=file.get("file_url"), file_id=file.get("file_id"))
+        case kind:
+            return other_part("openai", kind)
+
+
+def result_output(output: Any) -> Any:
+    """A tool's result for capture: text as it is, and blocks without their binary data."""
+    return (
+        output
+        if output is None or isinstance(output, str)
+        else content_parts(items(output) or [output])
+    )
+
+
+def attach_beside(message: Any, key: str, guard_text: GuardText) -> list[Any]:
+    """A notice joins a plain-text result; all else follows as a user message."""
+    result = view(message).get(key)
+    following = guard_text.joined()
+    if guard_text.notice and isinstance(result, str):
+        message = {**view(message), key: paragraphs((result, guard_text.notice))}
+        following = guard_text.warning
+    return [message, {"role": "user", "content": following}] if following else [message]
+
+
+class OpenAIFormat(Format):
+    def refusal_in(self, error: BaseException) -> RefusalReason | None:
+        return policy_refusal(getattr(error, "body", None))
+
+    def definitions(self, tools: Sequence[Any]) -> list[Message]:
+        found = []
+        for tool in map(view, tools):
+            kind = text(tool.get("type")) or "function"
+            if kind == "namespace":
+                found += self.definitions(items(tool.get("tools")))
+            else:
+                found.append(definition((view(tool.get(kind)) or tool).get("name"), kind))
+        return found
+
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+        key = "function_call" if items(body.get("functions")) else "tool_choice"
+        choice = body.get(key)
+        allowed = view(view(choice).get("allowed_tools")) or view(choice)
+        if choice == "required" or (allowed and allowed.get("mode") != "auto"):
+            raise CannotForbid("forced_tool_choice")
+        return {key: "none"} if request.tools else {}

@@ -1,0 +1,232 @@
+"""OpenAI Responses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult
+from .base import (
+    Fields,
+    Fold,
+    GuardText,
+    call_part,
+    code,
+    items,
+    other_part,
+    parameters,
+    result_part,
+    server_call_part,
+    short,
+    text,
+    text_part,
+    view,
+)
+from .openai_common import (
+    OpenAIFormat,
+    attach_beside,
+    content_parts,
+    output_type,
+    policy_refusal,
+    price_tier,
+    read_usage,
+    result_output,
+)
+
+_PARAMETERS = {
+    "max_output_tokens": "request.max_tokens",
+    "temperature": "request.temperature",
+    "top_p": "request.top_p",
+    "previous_response_id": "request.previous_response.id",
+}
+# Each kind of call that a client may have to run, and the field that holds its arguments.
+_ARGUMENTS_OF = {
+    "function_call": "arguments",
+    "custom_tool_call": "input",
+    "computer_call": "action",
+    "local_shell_call": "action",
+    "shell_call": "action",
+    "apply_patch_call": "operation",
+    "tool_search_call": "arguments",
+}
+_FINISH_REASONS = {"content_filter": "content_filter", "steered": "stop"}
+
+
+def _kind(item: Fields) -> str:
+    return text(item.get("type")) or "message"
+
+
+def _client_call(item: Fields) -> ToolCall | None:
+    kind = _kind(item)
+    if kind not in _ARGUMENTS_OF or item.get("execution") == "server":
+        return None
+    if view(item.get("environment")).get("type") not in (None, "local"):
+        return None
+    name = short(item.get("name")) or kind.removesuffix("_call")
+    arguments = item.get(_ARGUMENTS_OF[kind]) or item.get("actions")
+    return ToolCall(name, arguments, text(item.get("call_id")))
+
+
+def _parts(item: Fields) -> list[Message]:
+    kind = _kind(item)
+    if kind == "message":
+        return content_parts(item.get("content"))
+    if kind == "reasoning":
+        pieces = [*items(item.get("summary")), *items(item.get("content"))]
+        return [text_part(view(piece).get("text"), "reasoning") for piece in pieces]
+    if kind == "compaction":
+        return [{"type": "compaction", "id": text(item.get("id"))}]
+    if call := _client_call(item):
+        return [call_part(*call)]
+    if kind.endswith("_call"):
+        arguments = item.get("arguments") or item.get("action")
+        return [
+            server_call_part(
+                kind.removesuffix("_call"), item.get("name"), arguments, item.get("id")
+            )
+        ]
+    return [other_part("openai", kind)]
+
+
+class ResponsesFormat(OpenAIFormat):
+    messages_key = "input"
+
+    def request(self, body: Fields, endpoint: Endpoint) -> Request:
+        found = parameters(body, _PARAMETERS)
+        found.update(output_type(view(body.get("text")).get("format")))
+        if effort := text(view(body.get("reasoning")).get("effort")):
+            found["request.reasoning.level"] = effort
+        conversation = body.get("conversation")
+        if conversation := text(conversation) or text(view(conversation).get("id")):
+            found["conversation.id"] = conversation
+        given = body.get("input")
+        return Request(
+            "chat",
+            endpoint,
+            short(body.get("model")),
+            [{"role": "user", "content": given}] if isinstance(given, str) else items(given),
+            items(body.get("tools")),
+            text(body.get("instructions")),
+            found,
+            server_held=bool(conversation or "request.previous_response.id" in found),
+            background=body.get("background") is True,
+            is_round=not view(body.get("prompt_cache_options")).get("prewarm"),
+        )
+
+    def reply(self, body: Any) -> Reply:
+        fields = view(body)
+        output = [view(item) for item in items(fields.get("output"))]
+        status = text(fields.get("status"))
+        reply = Reply(
+            queued=status in ("queued", "in_progress"),
+            id=short(fields.get("id")),
+            model=short(fields.get("model")),
+            price_tier=price_tier(fields),
+            output=lambda: [
+                {"role": "assistant", "parts": [part for item in output for part in _parts(item)]}
+            ],
+        )
+        reply.complete = not reply.queued and status != "cancelled" and bool(status or output)
+        if usage := view(fields.get("usage")):
+            reply.usage, reply.usage_details = read_usage(usage, "input_tokens", "output_tokens")
+        self._read_output(output, reply)
+        reason = "tool_calls" if reply.tool_calls else "stop"
+        if status == "incomplete":
+            cause = text(view(fields.get("incomplete_details")).get("reason"))
+            reason = _FINISH_REASONS.get(cause or "", "length")
+            reply.truncated = reason == "length"
+            if reason == "content_filter":
+                reply.refusal = "content_filter"
+        elif status == "failed" or fields.get("error"):
+            reason = "error"
+            reply.error_code = code(view(fields.get("error")).get("code"))
+            reply.refusal = reply.refusal or policy_refusal(fields.get("error"))
+        elif status == "cancelled":
+            reply.error_code = "cancelled"
+        reply.finish_reasons = (reason,) if reply.complete else ()
+        return reply
+
+    def _read_output(self, output: list[Fields], reply: Reply) -> None:
+        calls, run_by_server, searches = [], set(), 0
+        for item in output:
+            kind = _kind(item)
+            if kind == "message":
+                if any(view(part).get("type") == "refusal" for part in items(item.get("content"))):
+                    reply.refusal = "declined"
+            elif call := _client_call(item):
+                calls.append(call)
+            elif kind == "web_search_call":
+                searches += view(item.get("action")).get("type") in (None, "search")
+            elif kind.endswith("_output") and text(item.get("call_id")):
+                run_by_server.add(item["call_id"])
+        reply.tool_calls = [call for call in calls if call.id not in run_by_server]
+        if searches:
+            reply.usage_details = {**(reply.usage_details or {}), "web_searches": searches}
+
+    def fold(self, keep_text: bool) -> Fold:
+        return _ResponsesFold(keep_text)
+
+    def results(self, message: Any) -> Sequence[ToolResult]:
+        fields = view(message)
+        if not _kind(fields).endswith("_output") or fields.get("execution") == "server":
+            return ()
+        failed = True if fields.get("status") == "failed" else None
+        return (
+            ToolResult(text(fields.get("call_id")), failed, result_output(fields.get("output"))),
+        )
+
+    def message(self, message: Any) -> Message:
+        if results := self.results(message):
+            return {"role": "tool", "parts": [result_part(results[0])]}
+        fields = view(message)
+        return {"role": text(fields.get("role")) or "assistant", "parts": _parts(fields)}
+
+    def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
+        return attach_beside(message, "output", guard_text)
+
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+        changes = super().forbid_tools(body, request)
+        # A stored prompt brings tools that the request does not list.
+        return {"tool_choice": "none"} if view(body.get("prompt")) else changes
+
+
+class _ResponsesFold(Fold):
+    def __init__(self, keep_text: bool) -> None:
+        super().__init__(keep_text)
+        self._response: dict[str, Any] = {}
+        self._finished_items: list[Any] = []
+        self._unfinished_text: list[str] = []
+        self._refusing = False
+
+    def add(self, chunk: Any) -> None:
+        event = view(chunk)
+        kind = event.get("type")
+        if delta := event.get("delta"):
+            self.has_output = True
+            if kind == "response.refusal.delta":
+                self._refusing = True
+            elif self.keep_text and kind == "response.output_text.delta" and text(delta):
+                self._unfinished_text.append(delta)
+        elif response := view(event.get("response")):
+            self._response = dict(response)
+        elif kind == "response.output_item.added":
+            self.has_output = self.has_output or bool(view(event.get("item")).get("name"))
+        elif kind == "response.output_item.done":
+            self._finished_items.append(event.get("item"))
+            self._unfinished_text.clear()
+        elif kind == "response.refusal.done":
+            self._refusing = self.has_output = True
+        elif kind == "error" or event.get("error"):
+            self._response.update(status="failed", error=event.get("error") or event)
+
+    def reply(self) -> Reply:
+        # The last event repeats the whole output, except on servers that store nothing.
+        output = list(items(self._response.get("output")) or self._finished_items)
+        status = self._response.get("status") or "in_progress"
+        if status == "in_progress" and self._unfinished_text:
+            output.append({"type": "message", "content": "".join(self._unfinished_text)})
+        reply = RESPONSES.reply({**self._response, "status": status, "output": output})
+        if self._refusing:
+            reply.refusal = reply.refusal or "declined"
+        return reply
+
+
+RESPONSES = ResponsesFormat()

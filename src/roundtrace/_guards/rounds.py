@@ -1,0 +1,50 @@
+"""The round warnings and the round limit."""
+
+from typing import Literal
+
+from .._options import RoundWarning
+
+WarningKind = Literal["first", "final"]
+
+LIMIT_TEXT = "[Runtime notice] You have no tool rounds left. Give your final answer now."
+REFUSAL_TEXT = "Not run: this task has used all of its tool rounds. Answer with what you have."
+
+
+class RoundBudget:
+    """Counts a run's tool rounds against its limit."""
+
+    def __init__(self, limit: int, warning: RoundWarning) -> None:
+        self.limit = limit
+        self.remaining = limit
+        self._warning = warning
+        self._first_given = False
+
+    def spend(self) -> WarningKind | None:
+        """Count one tool round, and return the warning that is now due."""
+        self.remaining -= 1
+        if self.remaining == 1 and self._warning.final_warning:
+            return "final"
+        if 1 < self.remaining <= self._warning.remaining and not self._first_given:
+            self._first_given = True
+            return "first"
+        return None
+
+    @property
+    def forbids_tools(self) -> bool:
+        return self.remaining <= 0
+
+    @property
+    def overdrawn(self) -> bool:
+        """The model asked for tools past the limit, so they are refused."""
+        return self.remaining < 0
+
+    @property
+    def exceeded(self) -> bool:
+        """It asked again after being shown those refusals, so no more requests go out."""
+        return self.remaining < -1
+
+    def text(self, kind: WarningKind) -> str:
+        template = self._warning.text if kind == "first" else self._warning.final_warning_text
+        # Not str.format: any other braces stay as written.
+        filled = template.replace("{remaining}", str(self.remaining))
+        return filled.replace("{limit}", str(self.limit))

@@ -1,0 +1,70 @@
+"""The Anthropic SDK: Messages, on its own API, Bedrock and Vertex."""
+
+from types import ModuleType
+from typing import Any
+
+from opentelemetry import trace
+
+from .._context import Frame, current_frame
+from .._formats.anthropic_messages import MESSAGES
+from .._records import Endpoint
+from .endpoints import endpoint_at
+from .stainless import Sdk
+
+
+class _Anthropic(Sdk):
+    formats = {"/v1/messages": MESSAGES}  # noqa: RUF012
+
+    def endpoint(self, client: Any) -> Endpoint:
+        classes = " ".join(base.__name__ for base in type(client).__mro__)
+        cloud = (
+            "aws.bedrock"
+            if "Bedrock" in classes
+            else "gcp.vertex_ai"
+            if "Vertex" in classes
+            else None
+        )
+        return endpoint_at(str(client.base_url), cloud or "anthropic")
+
+
+class _YieldingTracer:
+    """The SDK's own tracer, less the spans that would repeat a run's.
+
+    In their place it hands back our current span's context, which the SDK still propagates.
+    """
+
+    def __init__(self, tracer: trace.Tracer, frame: Frame) -> None:
+        self._tracer = tracer
+        self._frame = frame
+
+    def start_span(self, name: str, *args: Any, **kwargs: Any) -> trace.Span:
+        attributes = kwargs.get("attributes") or {}
+        operation = attributes.get("gen_ai.operation.name")
+        if (
+            (operation == "chat" and self._frame.in_round)
+            or (operation == "execute_tool" and "anthropic.session.id" not in attributes)
+            or name == "anthropic.messages.tool_runner"
+        ):
+            return trace.NonRecordingSpan(trace.get_current_span().get_span_context())
+        return self._tracer.start_span(name, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tracer, name)
+
+
+def patch(module: ModuleType) -> None:
+    _Anthropic().patch(module)
+    own_tracer = getattr(module.BaseClient, "_tracer", None)
+    if not isinstance(own_tracer, property):  # a version that does not trace
+        return
+
+    def tracer(client: Any) -> Any:
+        found, frame = own_tracer.__get__(client), current_frame.get()
+        if found is None or frame is None:
+            return found
+        # Spans that the application sends elsewhere repeat nothing.
+        provider = getattr(client, "_open_telemetry", {}).get("tracer_provider")
+        shared = provider is None or provider is frame.run.backend.tracer_provider
+        return _YieldingTracer(found, frame) if shared else found
+
+    module.BaseClient._tracer = property(tracer)

@@ -1,0 +1,128 @@
+"""One intercepted call: the lifecycle that every SDK's hook shares."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from .._context import Frame, Scope, current_frame
+from .._formats.base import Fields, Format
+from .._recorder import Round
+from .._records import Endpoint, Request
+from .._safety import contained, report_fault
+from .._state import RunState
+
+
+def recording_run() -> RunState | None:
+    """The run that a provider call made here would be a round of."""
+    frame = current_frame.get()
+    return None if frame is None or frame.in_round else frame.run
+
+
+class Exchange:
+    """`with exchange:` goes around the SDK's call, and records a failure."""
+
+    def __init__(self, run: RunState, format_: Format, round_: Round) -> None:
+        self.run = run
+        self.format = format_
+        self.round = round_
+        self.hides_usage = False
+        """We asked the stream for its usage, and the caller does not expect that chunk."""
+        self._scope = Scope(Frame(run, in_round=True), round_.context)
+
+    def __enter__(self) -> Self:
+        self._scope.__enter__()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._scope.__exit__()
+        if error is not None:
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, GeneratorExit):
+            self.round.abandon()
+            return
+        refusal = None
+        with contained("reading an error"):
+            refusal = self.format.refusal_in(error)
+        self.round.end(error, refusal)
+
+    def received(self, body: Any) -> None:
+        """Note the whole reply, as parsed JSON or as the SDK's model."""
+        self.round.read = partial(self.format.reply, body)
+
+    def finish(self) -> None:
+        if not self.keep_for_polling():
+            self.round.end()
+
+    def keep_for_polling(self) -> bool:
+        """Leave the round open if the provider is still working on it in the background."""
+        round_ = self.round
+        if not round_.request.background:
+            return False
+        reply = round_.peek()
+        if not (reply.queued and reply.id) or self.run.ending:
+            self.run.queued_rounds.pop(reply.id or "", None)
+            return False
+        round_.idle, round_.active_at = True, time.time_ns()
+        self.run.queued_rounds[reply.id] = round_
+        return True
+
+    def chunk_reader(self) -> Callable[[Any], bool]:
+        """A function to show each chunk to. It answers whether the caller should see it."""
+        round_, hides_usage, now = self.round, self.hides_usage, time.time_ns
+        fold = self.format.fold(self.run.captures_content and round_.span.is_recording())
+        add = fold.add
+        round_.read = fold.reply
+
+        def read_chunk(chunk: Any) -> bool:
+            round_.active_at = now()
+            try:
+                only_usage = add(chunk)
+            except Exception as error:
+                report_fault("reading a chunk", error)
+                return True
+            if round_.first_output_at is None and fold.has_output:
+                round_.first_output_at = round_.active_at
+            return not (only_usage and hides_usage)
+
+        return read_chunk
+
+
+def begin(
+    run: RunState,
+    format_: Format,
+    body: Fields,
+    endpoint: Endpoint,
+    *,
+    stream: bool,
+    editable: bool = True,
+) -> tuple[Exchange | None, dict[str, Any]]:
+    """Open a round, and give the changes to make to a copy of the body.
+
+    Raises only `RoundLimitExceeded`. There is no exchange if the call is not a round.
+    """
+    request: Request | None = None
+    with contained("reading a request"):
+        request = format_.request(body, endpoint)
+        request.editable = editable
+    if request is None:
+        return None, {}
+    changes = run.steer(format_, body, request)
+    if not request.is_round:
+        return None, changes
+    with contained("starting a round"):
+        if stream:
+            request.parameters["request.stream"] = True
+        if format_.messages_key in changes:
+            request = replace(request, messages=changes[format_.messages_key])
+        if not run.closed and (request.tools or run.last_request is None):
+            run.last_request = format_, request
+        exchange = Exchange(run, format_, run.open_round(request, format_))
+        if stream and run.settings.stream_usage and (asking := format_.ask_for_usage(body)):
+            exchange.hides_usage = True
+            changes |= asking
+        return exchange, changes
+    return None, changes

@@ -1,0 +1,149 @@
+"""The OpenAI and Anthropic SDKs, which come from one generator and share their plumbing.
+
+Every call style passes through the client's `request` once, above the SDK's retries.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+from .._formats.base import Format
+from .._records import Endpoint
+from .._safety import contained
+from .._state import RunState
+from .._telemetry.prices import price_list
+from .bodies import watch_response
+from .exchange import Exchange, begin, recording_run
+from .patching import Method, replace_method
+from .streams import Watch
+
+
+class Sdk(ABC):
+    formats: Mapping[str, Format]
+    """By the path that a request is posted to."""
+
+    @abstractmethod
+    def endpoint(self, client: Any) -> Endpoint: ...
+
+    def resume(self, run: RunState, path: str) -> Exchange | None:
+        """The round that a request to any other path belongs to."""
+        return None
+
+    def patch(self, module: ModuleType) -> None:
+        replace_method(module, "SyncAPIClient.request", self._sync)
+        replace_method(module, "AsyncAPIClient.request", self._async)
+
+    def _sync(self, original: Method) -> Method:
+        def request(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
+            call, options = self._intercept(client, options, kwargs)
+            if call is None:
+                return original(client, cast_to, options, *args, **kwargs)
+            with call:
+                result = original(client, cast_to, options, *args, **kwargs)
+            return _accept(call, result, stream=bool(kwargs.get("stream")), is_async=False)
+
+        return request
+
+    def _async(self, original: Method) -> Method:
+        async def request(
+            client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any
+        ) -> Any:
+            call, options = self._intercept(client, options, kwargs)
+            if call is None:
+                return await original(client, cast_to, options, *args, **kwargs)
+            with call:
+                result = await original(client, cast_to, options, *args, **kwargs)
+                await price_list.wait_off_loop()
+            return _accept(call, result, stream=bool(kwargs.get("stream")), is_async=True)
+
+        return request
+
+    def _intercept(
+        self, client: Any, options: Any, kwargs: dict[str, Any]
+    ) -> tuple[Exchange | None, Any]:
+        run = recording_run()
+        if run is None:
+            return None, options
+        format_ = None
+        with contained("reading a request"):
+            path = options.url.partition("?")[0]
+            if options.method.lower() != "post" or path not in self.formats:
+                return (self.resume(run, path) if run.queued_rounds else None), options
+            if isinstance(options.json_data, Mapping):
+                body = {**options.json_data, **(options.extra_json or {})}
+                endpoint = self.endpoint(client)
+                format_ = self.formats[path]
+        if format_ is None:
+            return None, options
+
+        # Reading an iterator empties it, so the SDK gets our list. What it raises is the caller's.
+        drained = {
+            key: list(body[key])
+            for key in (format_.messages_key, "tools", "system")
+            if type(body.get(key)) not in _NEVER_ITERATORS and isinstance(body[key], Iterator)
+        }
+        body.update(drained)
+        stream = bool(kwargs.get("stream"))
+        exchange, changes = begin(run, format_, body, endpoint, stream=stream)
+        with contained("editing a request"):
+            return exchange, _edited(options, drained | changes, None if stream else exchange)
+        return exchange, options
+
+
+_NEVER_ITERATORS = (list, str, type(None))
+
+
+def _edited(options: Any, changes: dict[str, Any], exchange: Exchange | None) -> Any:
+    parser = options.post_parser
+    if not changes and not (exchange and callable(parser)):
+        return options
+    options = copy.copy(options)
+    if changes:
+        options.json_data = {**options.json_data, **changes}
+        if extra := options.extra_json:  # `extra_body` wins over the body
+            options.extra_json = {key: changes.get(key, value) for key, value in extra.items()}
+    if exchange and callable(parser):
+        # `parse()` raises on a refused or cut reply, whose usage would be lost with it.
+        def note_then_parse(reply: Any) -> Any:
+            if not exchange.round.ended:
+                exchange.received(reply)
+            return parser(reply)
+
+        options.post_parser = note_then_parse
+    return options
+
+
+def _accept(exchange: Exchange, result: Any, *, stream: bool, is_async: bool) -> Any:
+    with contained("watching a reply"):
+        fields = getattr(result, "__dict__", {})
+        if "http_response" in fields:  # either raw-response wrapper
+            watch_response(exchange, result.http_response, stream=stream, is_async=is_async)
+        elif hasattr(type(result), "iter_raw"):  # cast_to=httpx.Response
+            watch_response(exchange, result, stream=stream, is_async=is_async)
+        elif stream:
+            _watch_stream(exchange, result, is_async=is_async)
+        else:
+            exchange.received(result)
+            exchange.finish()
+        return result
+    exchange.round.abandon()
+    return result
+
+
+def _watch_stream(exchange: Exchange, stream: Any, *, is_async: bool) -> None:
+    if "_iterator" in vars(stream) and type(stream).__module__.endswith("._streaming"):
+        # This generator refers to its stream, and the cycle would hide a dropped stream from us
+        # until some later garbage collection. It has not started, so one on a twin does the same.
+        del stream._iterator
+        source = copy.copy(stream).__stream__()
+    else:
+        source = stream._iterator
+    watch = Watch(exchange)
+    stream._iterator = (watch.iterate_async if is_async else watch.iterate)(
+        source, exchange.chunk_reader()
+    )
+    # The stream helpers close the response, and never the stream.
+    (watch.end_on_aclose if is_async else watch.end_on_close)(stream.response)
+    watch.end_on_drop(stream)

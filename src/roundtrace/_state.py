@@ -1,0 +1,331 @@
+"""One run's state: its span, its rounds and its totals."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakSet
+
+from opentelemetry import context as otel
+from opentelemetry import trace
+
+from ._context import Frame, Scope, current_frame
+from ._errors import RoundLimitExceeded, error_type, is_interruption
+from ._formats.base import Fields, Format
+from ._guards.repeats import parse_arguments
+from ._ledger import Ledger
+from ._options import Listener, Settings
+from ._recorder import Round, start_span
+from ._records import UNKNOWN_USAGE, Reply, Request, RoundInfo, RunOutcome, Usage
+from ._safety import contained, report_fault
+from ._steering import Steering
+from ._telemetry import content, names, spans
+from ._telemetry.backend import router
+from ._telemetry.prices import cost_of
+
+_open_runs: WeakSet["RunState"] = WeakSet()
+
+
+@dataclass(slots=True)
+class _OpenRound:
+    offered_tools: Callable[[], set[str]]
+    calls_registered: int = 0
+
+
+class RunState:
+    def __init__(self, settings: Settings, parent: otel.Context) -> None:
+        self.settings = settings
+        self.name = settings.name
+        capture = settings.capture_content
+        self.captures_content = (
+            content.enabled_by_environment() if capture is None else bool(capture)
+        )
+        self.span_attributes = spans.agent_attributes(self.name, settings.conversation_id)
+        # Re-entrant, because the garbage collector can end a dropped stream's round at any point.
+        self.lock = threading.RLock()
+        self.steering = Steering(settings)
+        self.ledger = Ledger(self, self.steering.repeats)
+        self.round_count = 0
+        self.tool_refusals = 0
+        self.closed = False
+        """Its span has ended. Work that outlives it is still traced, but no longer guarded."""
+        self.last_request: tuple[Format, Request] | None = None
+        self.queued_rounds: dict[str, Round] = {}
+        """Rounds that go on in the provider's background, by the id of their reply."""
+        self.manual_rounds: set[int] = set()
+        """Rounds of `run.round` whose tool calls the next such round answers."""
+        self.public: Any = None
+
+        self._conversations = content.ConversationLog(full=capture == "full")
+        self._open: dict[Round, _OpenRound] = {}
+        self._declared_tools: set[str] = set()
+        self._usage = self._last_usage = UNKNOWN_USAGE
+        self._last_index = -1
+        self._cost: float | None = None
+        self._unpriced_rounds = 0
+        self._model_refusals = 0
+        self._outermost = current_frame.get() is None
+        self._ended_at: int | None = None
+        self._cancelled = False
+        self._error_type: str | None = None
+
+        self.backend = router.current()
+        self._started_at = time.time_ns()
+        attributes = {names.OPERATION: "invoke_agent", **self.span_attributes}
+        name = f"invoke_agent {self.name}"
+        self._span = start_span(self.backend.tracer, name, parent, attributes, self._started_at)
+        self.context = trace.set_span_in_context(self._span, parent)
+        _open_runs.add(self)
+
+    @property
+    def ending(self) -> bool:
+        return self._ended_at is not None
+
+    def parent_context(self) -> otel.Context:
+        """The caller's own current span if it has one, so that its structure shows."""
+        context = otel.get_current()
+        return (
+            context if trace.get_current_span(context).get_span_context().is_valid else self.context
+        )
+
+    def usage(self) -> Usage:
+        with self.lock:
+            return sum((round_.peek().usage for round_ in list(self._open)), self._usage)
+
+    def last_round_usage(self) -> Usage:
+        with self.lock:
+            latest = max(list(self._open), key=lambda round_: round_.index, default=None)
+            return (
+                latest.peek().usage
+                if latest and latest.index > self._last_index
+                else self._last_usage
+            )
+
+    def cost(self) -> float | None:
+        with self.lock:
+            costs = [self._cost, *(cost_of(r.request, r.peek()) for r in list(self._open))]
+        known = [cost for cost in costs if cost is not None]
+        return sum(known) if known else None
+
+    def read_request(self, format_: Format, request: Request) -> None:
+        """Take in the tool results that a request carries."""
+        with self.lock:
+            self.register_streamed_calls()
+            if answers := self.ledger.find_answers(request.messages, format_.results):
+                self.steering.saw_answers(format_, request.messages, answers)
+
+    def steer(self, format_: Format, body: Fields, request: Request) -> dict[str, Any]:
+        """The guards' changes to a request's body. Only `RoundLimitExceeded` gets out."""
+        if self.closed:
+            return {}
+        try:
+            with self.lock:
+                self.read_request(format_, request)
+                return self.steering.prepare(format_, body, request)
+        except RoundLimitExceeded:
+            raise
+        except Exception as error:
+            report_fault("applying the guards", error)
+            return {}
+
+    def open_round(self, request: Request, format_: Format) -> Round:
+        with self.lock:
+            index = self.round_count
+            self.round_count += 1
+            events = self.steering.take_events()
+        round_ = Round(self, index, request, self.parent_context())
+        with self.lock:
+            self._open[round_] = _OpenRound(
+                lambda: {tool["name"] for tool in format_.definitions(request.tools)}
+            )
+        with contained("recording a request"):
+            if events:
+                round_.report(events)
+            if self.captures_content and round_.span.is_recording():
+                self._capture_request(round_, format_)
+        if self.settings.on_round_started:
+            self._notify(self.settings.on_round_started, round_, self._info(round_))
+        return round_
+
+    def _capture_request(self, round_: Round, format_: Format) -> None:
+        request = round_.request
+        instructions = format_.instructions(request.instructions)
+        definitions = format_.definitions(request.tools)
+        with self.lock:
+            attributes = self._conversations.request_attributes(
+                request.messages, format_.message, instructions, definitions
+            )
+        round_.span.set_attributes(attributes)
+
+    def register_streamed_calls(self) -> None:
+        """A loop may run a tool, or move on, before its stream has ended."""
+        for round_, state in list(self._open.items()):
+            if round_.first_output_at is not None:
+                reply = round_.peek()
+                calls = list(reply.tool_calls)
+                if calls and not reply.complete and not _arguments_complete(calls[-1].arguments):
+                    calls.pop()
+                self._register_calls(round_, state, reply, calls)
+
+    def _register_calls(
+        self, round_: Round, state: _OpenRound, reply: Reply, calls: Sequence[Any]
+    ) -> None:
+        if self.closed or len(calls) <= state.calls_registered:
+            return
+        first_new, state.calls_registered = state.calls_registered, len(calls)
+        if not first_new:
+            self.steering.saw_tool_round(reply)
+        if any(call.name not in self._declared_tools for call in calls):
+            self._declared_tools |= state.offered_tools()
+        budget = self.steering.budget
+        for asked in calls[first_new:]:
+            label = asked.name if asked.name in self._declared_tools else names.OTHER
+            call = self.ledger.new_call(asked, label, round_.active_at)
+            call.round_index, call.results_only = round_.index, reply.results_only
+            call.past_limit = budget is not None and budget.overdrawn
+            self.ledger.expect_result(call)
+            self.steering.count(call)
+
+    def round_ended(self, round_: Round) -> None:
+        reply = round_.reply
+        with self.lock:
+            state = self._open.pop(round_)
+            self._usage += reply.usage
+            if round_.index > self._last_index:
+                self._last_index, self._last_usage = round_.index, reply.usage
+            if round_.cost is not None:
+                self._cost = (self._cost or 0) + round_.cost
+            elif round_.outcome != "error" or reply.id:  # a rejected request costs nothing
+                self._unpriced_rounds += 1
+            self._model_refusals += round_.outcome == "refusal"
+            if reply.complete and not reply.error_code:
+                with contained("reading tool calls"):
+                    self._register_calls(round_, state, reply, reply.tool_calls)
+            if self._ended_at is not None and not self.closed:
+                self._ended_at = max(self._ended_at, round_.active_at)
+                if round_.outcome == "error" and round_.error_type and not self._error_type:
+                    self._fail(round_.error_type, round_.error)
+        if self.settings.on_round_ended:
+            self._notify(self.settings.on_round_ended, round_, self._final_info(round_))
+        if self.ending:
+            self._close_if_done()
+
+    def _info(self, round_: Round) -> RoundInfo:
+        request = round_.request
+        return RoundInfo(self.name, round_.index, request.endpoint.provider, request.model)
+
+    def _final_info(self, round_: Round) -> RoundInfo:
+        return replace(
+            self._info(round_),
+            outcome=round_.outcome,
+            response_model=round_.reply.model,
+            usage=round_.reply.usage,
+            cost=round_.cost,
+            seconds=round_.seconds,
+            tool_calls=round_.tool_names(),
+            refusal_reason=round_.reply.refusal,
+            error=round_.error,
+        )
+
+    def _notify(self, listener: Listener, round_: Round, info: RoundInfo) -> None:
+        # A provider call that the listener makes is not a round, or it would call itself.
+        with Scope(Frame(self, in_round=True), round_.context), contained("calling a listener"):
+            listener(info)
+
+    def end(self, error: BaseException | None) -> None:
+        """The agent function has returned or raised. Open streams keep the span open."""
+        with self.lock:
+            if self._ended_at is not None:
+                return
+            self._ended_at = time.time_ns()
+            if error is not None and is_interruption(error):
+                self._cancelled = True
+            elif error is not None:
+                self._fail(error_type(error), error)
+            open_rounds, queued = list(self._open), list(self.queued_rounds.values())
+        for round_ in open_rounds:
+            # After a failure nobody will read a stream, and a finished one has no more to give.
+            if round_.idle and (error is not None or round_ in queued or round_.peek().complete):
+                round_.abandon()
+        self._close_if_done()
+
+    def _fail(self, kind: str, error: BaseException | None) -> None:
+        self._error_type = kind
+        with contained("recording a run"):
+            spans.mark_failed(self._span, kind, error, with_content=self.captures_content)
+
+    def abort(self) -> None:
+        """The process is leaving: end whatever is still open."""
+        self.end(GeneratorExit())
+        for round_ in list(self._open):
+            round_.abandon()
+
+    def _close_if_done(self) -> None:
+        with self.lock:
+            if self.closed or self._open or self._ended_at is None:
+                return
+            self.closed = True
+            _open_runs.discard(self)
+            with contained("recording a run"):
+                self.ledger.settle_rest(self._ended_at)
+                self.steering.drop_text("run_ended")
+                self._record(self._ended_at)
+            self.last_request = None
+            self.queued_rounds.clear()
+            self._conversations = content.ConversationLog(full=True)
+        with contained("ending a span"):
+            self._span.end(self._ended_at)
+            if self._outermost:
+                router.outermost_run_ended()
+
+    def _outcome(self) -> RunOutcome:
+        if self._error_type and not self.steering.limit_exceeded:
+            return "error"
+        if self._cancelled:
+            return "cancelled"
+        return "round_limit" if self.steering.limit_reached else "completed"
+
+    def _record(self, ended_at: int) -> None:
+        instruments, outcome = self.backend.instruments, self._outcome()
+        spans.report_guard_events(self._span, instruments, self.name, self.steering.take_events())
+        instruments.run_ended(
+            self.name,
+            outcome=outcome,
+            error_type=self._error_type,
+            seconds=max(ended_at - self._started_at, 0) / 1e9,
+            rounds=self.round_count,
+            tool_calls=self.ledger.total,
+            context=self.context,
+        )
+        totals = {
+            names.RUN_OUTCOME: outcome,
+            names.RUN_ROUNDS: self.round_count,
+            names.RUN_INPUT_TOKENS: self._usage.input_tokens,
+            names.RUN_OUTPUT_TOKENS: self._usage.output_tokens,
+            names.RUN_COST: self._cost,
+            names.RUN_UNPRICED_ROUNDS: self._unpriced_rounds or None,
+            names.RUN_MODEL_REFUSALS: self._model_refusals,
+            names.RUN_TOOL_REFUSALS: self.tool_refusals,
+            names.RUN_REPEAT_NOTICES: self.steering.notice_count,
+        }
+        self._span.set_attributes({name: v for name, v in totals.items() if v is not None})
+
+
+def _arguments_complete(arguments: Any) -> bool:
+    return arguments != "" and not isinstance(parse_arguments(arguments), str)
+
+
+def unfinished_runs() -> list[RunState]:
+    return list(_open_runs)
+
+
+def _abort_open_runs() -> None:
+    for run in unfinished_runs():
+        run.abort()
+
+
+router.before_exit.append(_abort_open_runs)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open_runs.clear)  # they are the parent's to end

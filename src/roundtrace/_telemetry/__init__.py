@@ -1,0 +1,1 @@
+"""Turns records into spans and metrics, and decides where they go."""

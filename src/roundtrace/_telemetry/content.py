@@ -1,0 +1,229 @@
+"""Content capture: what is recorded when it is on, and how much."""
+
+import dataclasses
+import json
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from .._records import Message
+from .._safety import warn_once
+from . import names
+
+MAX_TEXT_BYTES = 32 * 1024
+MAX_ATTRIBUTE_BYTES = 256 * 1024
+MAX_DEPTH = 16
+MAX_ITEMS = 1000
+WHOLE_CONVERSATION_BYTES = 8 * 1024
+"""Up to this size a round holds its whole conversation, even if an earlier one does too."""
+
+_MAX_EXCEPTION_BYTES = 1024
+_VALUE_BYTES = 16  # roughly what OTLP spends on a value besides its text
+_CONVERSATIONS_KEPT = 4  # so that side calls do not displace the main one
+_TOO_LARGE = "[left out: too large]"
+_BINARY = "[left out: binary data]"
+_INLINE_DATA = re.compile(r"data:[\w.+/-]*(?:;[\w=.-]+){0,3};base64,[A-Za-z0-9+/=]*")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{1024}")
+
+_VARIABLES = (
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT",
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",
+)
+
+
+def enabled_by_environment() -> bool:
+    for variable in _VARIABLES:
+        if value := os.environ.get(variable, "").strip().upper():
+            if value not in ("SPAN_ONLY", "SPAN_AND_EVENT", "NO_CONTENT", "EVENT_ONLY", "FALSE"):
+                warn_once(f"{variable}={value!r} is not valid, so content is off; use SPAN_ONLY")
+            return value in ("SPAN_ONLY", "SPAN_AND_EVENT")
+    return False
+
+
+def _clip(text: str, limit: int) -> tuple[str, int]:
+    """Text that OTLP can encode in about `limit` bytes, and its size."""
+    if len(text) <= limit and text.isascii():
+        return text, len(text)
+    encoded = text[:limit].encode(errors="replace")[:limit]
+    kept = encoded.decode(errors="ignore")
+    if len(kept) < len(text):
+        return f"{kept}[... {len(text) - len(kept)} more characters]", len(encoded) + 32
+    return kept, len(encoded)
+
+
+def exception_message(error: BaseException) -> str:
+    return _clip(str(error), _MAX_EXCEPTION_BYTES)[0]
+
+
+class _Budget:
+    """Copies content into plain data, within the limits of one attribute."""
+
+    def __init__(self) -> None:
+        self.left = MAX_ATTRIBUTE_BYTES
+
+    def text(self, text: str) -> str:
+        if _BASE64.match(text) and not (head := text[:1024]).isalpha() and len(set(head)) > 32:
+            return _BINARY
+        clipped, size = _clip(text, max(min(MAX_TEXT_BYTES, self.left), 64))
+        self.left -= size
+        return _INLINE_DATA.sub(_BINARY, clipped) if ";base64," in clipped else clipped
+
+    def value(self, value: Any, depth: int = 0) -> Any:
+        """Any data: arguments, results and whatever a tool returns."""
+        self.left -= _VALUE_BYTES
+        if isinstance(value, str):
+            return self.text(value)
+        if value is None or isinstance(value, (bool, float)):
+            return value
+        if isinstance(value, int):
+            return value if value.bit_length() < 64 else "[left out: large number]"
+        if isinstance(value, (bytes, bytearray, memoryview)):
+            return _BINARY
+        if depth >= MAX_DEPTH or self.left <= 0:
+            return _TOO_LARGE
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth + 1)
+        if isinstance(value, (list, tuple, set, frozenset)):
+            kept = [self.value(v, depth + 1) for v in islice(value, MAX_ITEMS) if self.left > 0]
+            return kept if len(kept) == len(value) else [*kept, _TOO_LARGE]
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            shown = [field.name for field in dataclasses.fields(value) if field.repr]
+            return self._mapping({name: getattr(value, name) for name in shown}, depth + 1)
+        if hasattr(type(value), "model_fields"):
+            return self._mapping(vars(value), depth + 1)
+        # An arbitrary object's text may be slow, or hold secrets.
+        printable = type(value).__module__ in ("datetime", "decimal", "uuid", "pathlib")
+        return self.text(str(value)) if printable else f"<{type(value).__name__}>"
+
+    def _mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        kept = {
+            self.text(str(key)[:256]) or '""': self.value(item, depth)
+            for key, item in islice(value.items(), MAX_ITEMS)
+            if self.left > 0
+        }
+        return kept if len(kept) == len(value) else {**kept, "...": _TOO_LARGE}
+
+    def part(self, part: Message) -> Message:
+        """A part keeps every key, so that it stays valid however little room is left."""
+        kept = {}
+        for key, value in part.items():
+            self.left -= len(key)
+            if key.startswith("server_tool_call"):
+                kept[key] = self.part(value)
+            elif value is not None or key == "response":
+                kept[key] = self.value(_parsed(value) if key == "arguments" else value)
+        return kept
+
+    def parts(self, parts: Sequence[Message]) -> list[Message]:
+        kept = [self.part(part) for part in parts if self.left > 0]
+        return kept if len(kept) == len(parts) else [*kept, {"type": "text", "content": _TOO_LARGE}]
+
+    def message(self, message: Message) -> Message:
+        self.left -= 4 * _VALUE_BYTES
+        return {"role": message["role"][:64], "parts": self.parts(message["parts"])}
+
+
+def _parsed(value: Any) -> Any:
+    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= MAX_ATTRIBUTE_BYTES:
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def tool_value(value: Any) -> dict[str, Any]:
+    """A tool's arguments or result, which the conventions want as an object."""
+    kept = _Budget().value(_parsed(value))
+    return kept if isinstance(kept, dict) else {"value": kept}
+
+
+def output_messages(messages: Sequence[Message]) -> list[Message]:
+    budget = _Budget()
+    return [budget.message(message) for message in messages if message["parts"]]
+
+
+def _snapshot(value: Any, depth: int = 0) -> Any:
+    """A copy that shares its text, to notice later edits that the caller makes in place."""
+    if type(value) is dict and depth < MAX_DEPTH:
+        return {key: _snapshot(item, depth + 1) for key, item in value.items()}
+    if type(value) is list and depth < MAX_DEPTH:
+        return [_snapshot(item, depth + 1) for item in value]
+    return value
+
+
+class _Conversation(NamedTuple):
+    messages: list[Any]
+    size: int
+
+
+class ConversationLog:
+    """Remembers what a run's rounds have recorded, so that later ones need not repeat it."""
+
+    def __init__(self, *, full: bool) -> None:
+        self._full = full
+        self._conversations: deque[_Conversation] = deque(maxlen=_CONVERSATIONS_KEPT)
+        self._preamble: dict[str, list[Message]] = {}
+
+    def request_attributes(
+        self,
+        messages: Sequence[Any],
+        convert: Callable[[Any], Message],
+        instructions: list[Message],
+        definitions: list[Message],
+    ) -> dict[str, Any]:
+        earlier, shared = self._longest_match(messages)
+        omitted = shared if earlier and earlier.size > WHOLE_CONVERSATION_BYTES else 0
+        budget, kept = _Budget(), []
+        for index in range(len(messages) - 1, omitted - 1, -1):  # the newest matter most
+            if budget.left <= 0:
+                break
+            kept.append(budget.message(convert(messages[index])))
+        kept.reverse()
+        attributes: dict[str, Any] = {names.INPUT_MESSAGES: kept}
+        if omitted:
+            attributes[names.ROUND_OMITTED_MESSAGES] = omitted
+        if dropped := len(messages) - omitted - len(kept):
+            attributes[names.ROUND_DROPPED_MESSAGES] = dropped
+
+        size = MAX_ATTRIBUTE_BYTES - budget.left + (earlier.size if earlier and omitted else 0)
+        for name, parts in (
+            (names.SYSTEM_INSTRUCTIONS, instructions),
+            (names.TOOL_DEFINITIONS, definitions),
+        ):
+            if parts and not (omitted and self._preamble.get(name) == parts):
+                self._preamble[name] = parts
+                budget = _Budget()
+                attributes[name] = [budget.part(part) for part in parts if budget.left > 0]
+                size += MAX_ATTRIBUTE_BYTES - budget.left
+        if not self._full:
+            self._remember(messages, earlier, shared, size)
+        return attributes
+
+    def _longest_match(self, messages: Sequence[Any]) -> tuple[_Conversation | None, int]:
+        best, longest = None, 0
+        for conversation in self._conversations:
+            known = conversation.messages
+            if messages[: len(known)] == known:
+                shared = len(known)
+            else:
+                differing = (
+                    i for i, (a, b) in enumerate(zip(messages, known, strict=False)) if a != b
+                )
+                shared = next(differing, min(len(messages), len(known)))
+            if shared > longest:
+                best, longest = conversation, shared
+        return best, longest
+
+    def _remember(
+        self, messages: Sequence[Any], earlier: _Conversation | None, shared: int, size: int
+    ) -> None:
+        known = earlier.messages[:shared] if earlier else []
+        # A moved cache marker changes only the last few messages: it is the same conversation.
+        if earlier and 2 * shared >= len(earlier.messages):
+            others = (c for c in self._conversations if c is not earlier)
+            self._conversations = deque(others, maxlen=_CONVERSATIONS_KEPT)
+        known += [_snapshot(message) for message in messages[shared:]]
+        self._conversations.append(_Conversation(known, size))

@@ -1,0 +1,78 @@
+"""The attributes, events and status of the three kinds of span."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from opentelemetry.trace import Span, StatusCode
+
+from .._errors import error_type
+from .._records import GuardEvent, Reply, Request
+from . import content, names
+from .metrics import Instruments, inference_labels
+
+Attributes = dict[str, Any]
+
+
+def agent_attributes(agent: str, conversation_id: str | None) -> Attributes:
+    """What every span of a run carries."""
+    if conversation_id is None:
+        return {names.AGENT: agent}
+    return {names.AGENT: agent, names.CONVERSATION: conversation_id}
+
+
+def request_attributes(request: Request) -> Attributes:
+    attributes: Attributes = inference_labels(request)
+    for name, value in request.parameters.items():
+        attributes[names.GEN_AI_PREFIX + name] = value
+    return attributes
+
+
+def reply_attributes(reply: Reply) -> Attributes:
+    attributes: Attributes = {}
+    if reply.id:
+        attributes[names.RESPONSE_ID] = reply.id
+    if reply.model:
+        attributes[names.RESPONSE_MODEL] = reply.model
+    # The conventions' value for a reason that was due but never came.
+    if reply.finish_reasons or not reply.complete:
+        attributes[names.FINISH_REASONS] = reply.finish_reasons or ("error",)
+    if reply.refusal:
+        attributes[names.ROUND_REFUSAL_REASON] = reply.refusal
+    usage = reply.usage
+    if usage.input_tokens is not None:
+        attributes[names.INPUT_TOKENS] = usage.input_tokens
+    if usage.output_tokens is not None:
+        attributes[names.OUTPUT_TOKENS] = usage.output_tokens
+    if usage.cache_read_tokens:
+        attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
+    if usage.cache_write_tokens:
+        attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write_tokens
+    if usage.reasoning_tokens:
+        attributes[names.REASONING_TOKENS] = usage.reasoning_tokens
+    for detail, amount in (reply.usage_details or {}).items():
+        if part := names.MODALITY_PARTS.get(detail):
+            attributes[part[2]] = amount
+    return attributes
+
+
+def mark_failed(span: Span, kind: str, error: BaseException | None, *, with_content: bool) -> None:
+    """An exception's message quotes prompts and arguments, so it counts as content."""
+    span.set_attribute(names.ERROR_TYPE, kind)
+    if error is None or not with_content:
+        span.set_status(StatusCode.ERROR)
+        return
+    message = content.exception_message(error)
+    span.set_status(StatusCode.ERROR, message)
+    span.add_event("exception", {"exception.type": error_type(error), "exception.message": message})
+
+
+def report_guard_events(
+    span: Span, instruments: Instruments, agent: str, events: Iterable[GuardEvent]
+) -> None:
+    for event in events:
+        attributes: Attributes = {names.GUARD_PREFIX + k: v for k, v in event.details.items()}
+        attributes[names.GUARD_APPLIED] = event.applied
+        if event.tool:
+            attributes[names.TOOL_NAME] = event.tool
+        span.add_event(names.EVENT_PREFIX + event.name, attributes)
+        instruments.guard_decided(agent, event)

@@ -1,0 +1,125 @@
+"""One execution of a decorated tool: its span, its outcome and the refusal before it runs."""
+
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ._context import Frame, Scope, current_frame
+from ._errors import RaisedFailure, ToolRefused, error_type, is_interruption, refusal_like
+from ._guards import repeats, rounds
+from ._ledger import Call, ToolSpan
+from ._records import ToolCall
+from ._safety import contained
+from ._state import RunState
+from ._wrapping import Activity
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Tool:
+    def __init__(
+        self, function: Callable[..., Any], name: str, failed: Callable[[Any], bool] | None
+    ) -> None:
+        self._name = name
+        self._failed = failed
+        self._positional: list[str] = []
+        with suppress(ValueError):  # some built-ins have no signature
+            parameters = inspect.signature(function).parameters.values()
+            self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
+
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | str | None:
+        frame = current_frame.get()
+        if frame is None:
+            return None
+        verdict: _Execution | ToolRefused | str | None = None
+        with contained("starting a tool call"):
+            verdict = self._start(frame.run, self._named(args, kwargs))
+        if isinstance(verdict, ToolRefused):
+            raise verdict
+        return verdict
+
+    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named = dict(zip(self._positional, args, strict=False))
+        if self._positional and self._positional[0] in ("self", "cls"):
+            named.pop(self._positional[0], None)
+        if len(args) > len(self._positional):
+            named["*args"] = args[len(self._positional) :]
+        return named | kwargs
+
+    def _start(self, run: RunState, arguments: dict[str, Any]) -> "_Execution | ToolRefused | str":
+        steering = run.steering
+        with run.lock:
+            run.register_streamed_calls()
+            call = run.ledger.claim(self._name, arguments)
+            if call is None:  # the application's own call, not one that we saw the model ask for
+                call = run.ledger.new_call(
+                    ToolCall(self._name, arguments), self._name, time.time_ns()
+                )
+                call.key = None if run.closed else call.key
+                steering.count(call)
+            call.label = self._name
+            key = call.key
+            keeps_failing = key is not None and steering.repeats.should_refuse(key)
+            refused = call.past_limit or (keeps_failing and steering.acts_on_repeats)
+            if refused:
+                run.tool_refusals += 1
+                if key:
+                    steering.repeats.record(key, failed=True)
+            last_raised = steering.raised.get(key) if key else None
+
+        span = ToolSpan(run, call, run.parent_context(), inferred=False)
+        if call.past_limit or keeps_failing:
+            span.report_refusal(
+                "round_limit" if call.past_limit else "repeated_failure", applied=refused
+            )
+        if not refused:
+            return _Execution(run, call, span, self._failed)
+        span.end("refused")
+        if call.past_limit:
+            return ToolRefused(rounds.REFUSAL_TEXT)
+        text = repeats.refusal_text(self._name)
+        return refusal_like(last_raised, text) if last_raised else text
+
+
+class _Execution(Activity):
+    def __init__(
+        self, run: RunState, call: Call, span: ToolSpan, failed: Callable[[Any], bool] | None
+    ) -> None:
+        self.scope = Scope(Frame(run), span.context)
+        self._run, self._call, self._span, self._failed = run, call, span, failed
+        self._ended = False
+
+    def end(self, error: BaseException | None, result: Any = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        failed = self._has_failed(error, result)
+        if failed is None:
+            self._span.end("unknown", result=result)
+            return
+        with contained("counting a tool's outcome"):
+            self._count(failed, error)
+        kind = error_type(error) if error is not None else None
+        self._span.end("error" if failed else "ok", result=result, error=error, error_type=kind)
+
+    def _has_failed(self, error: BaseException | None, result: Any) -> bool | None:
+        if error is not None:
+            return None if is_interruption(error) else True
+        if self._failed is None:
+            return False
+        with contained("calling a tool's `failed` function"):
+            return bool(self._failed(result))
+        return None
+
+    def _count(self, failed: bool, error: BaseException | None) -> None:
+        key, steering = self._call.key, self._run.steering
+        if key is None:
+            return
+        with self._run.lock:
+            steering.repeats.record(key, failed=failed)
+            if error is not None and steering.acts_on_repeats:
+                steering.raised[key] = RaisedFailure(type(error), dict(vars(error)))
+            else:
+                steering.raised.pop(key, None)

@@ -1,0 +1,140 @@
+"""Assert on what roundtrace records: enter `capture()`, run the agent, read plain data."""
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import HistogramDataPoint, InMemoryMetricReader
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
+from opentelemetry.trace import StatusCode
+
+from ._state import unfinished_runs
+from ._telemetry import names
+from ._telemetry.backend import backend_on, router
+
+__all__ = ["Captured", "Event", "Point", "Span", "capture"]
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Span:
+    name: str
+    attributes: dict[str, Any]
+    events: list[Event]
+    failed: bool
+    trace_id: int
+    span_id: int
+    parent_id: int | None
+    start_ns: int
+    end_ns: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """One series of a metric. For a histogram, `value` is the sum and `count` the number."""
+
+    attributes: dict[str, Any]
+    value: float
+    count: int | None = None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _span(span: ReadableSpan) -> Span:
+    context = span.context
+    return Span(
+        span.name,
+        _plain(span.attributes or {}),
+        [Event(event.name, _plain(event.attributes or {})) for event in span.events],
+        span.status.status_code is StatusCode.ERROR,
+        context.trace_id if context else 0,
+        context.span_id if context else 0,
+        span.parent.span_id if span.parent else None,
+        span.start_time or 0,
+        span.end_time or 0,
+    )
+
+
+class Captured:
+    """What has been recorded so far. Spans are the finished ones, in the order they started."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._exporter = InMemorySpanExporter()
+        self._reader = InMemoryMetricReader()
+        self.tracer_provider = TracerProvider(sampler, shutdown_on_exit=False)
+        self.tracer_provider.add_span_processor(SimpleSpanProcessor(self._exporter))
+        self.meter_provider = MeterProvider([self._reader], shutdown_on_exit=False)
+
+    @property
+    def spans(self) -> list[Span]:
+        return sorted(map(_span, self._exporter.get_finished_spans()), key=lambda s: s.start_ns)
+
+    def _with(self, attribute: str) -> list[Span]:
+        return [span for span in self.spans if attribute in span.attributes]
+
+    @property
+    def runs(self) -> list[Span]:
+        return self._with(names.RUN_OUTCOME)
+
+    @property
+    def rounds(self) -> list[Span]:
+        return self._with(names.ROUND_INDEX)
+
+    @property
+    def tools(self) -> list[Span]:
+        return self._with(names.TOOL_OUTCOME)
+
+    @property
+    def events(self) -> list[Event]:
+        """The guard events of all spans."""
+        events = (event for span in self.spans for event in span.events)
+        return [event for event in events if event.name.startswith(names.EVENT_PREFIX)]
+
+    @property
+    def metrics(self) -> dict[str, list[Point]]:
+        data = self._reader.get_metrics_data()
+        return {
+            metric.name: [
+                Point(dict(point.attributes or {}), point.sum, point.count)
+                if isinstance(point, HistogramDataPoint)
+                else Point(dict(point.attributes or {}), getattr(point, "value", 0))
+                for point in metric.data.data_points
+            ]
+            for resource in (data.resource_metrics if data else ())
+            for scope in resource.scope_metrics
+            for metric in scope.metrics
+        }
+
+    def total(self, metric: str, attributes: Mapping[str, Any] | None = None) -> float:
+        """The sum of a metric over the series that have these attributes."""
+        wanted = (attributes or {}).items()
+        return sum(p.value for p in self.metrics.get(metric, ()) if wanted <= p.attributes.items())
+
+
+@contextmanager
+def capture(*, sampler: Sampler = ALWAYS_ON) -> Iterator[Captured]:
+    """Keep all of roundtrace's telemetry in memory during the block, from every thread.
+
+    The global providers are neither used nor changed.
+    """
+    captured = Captured(sampler)
+    backend = backend_on(captured.tracer_provider, captured.meter_provider)
+    with router.diverted_to(backend):
+        yield captured
+        if any(run.ending and run.backend is backend for run in unfinished_runs()):
+            gc.collect()  # a dropped stream may be waiting in a cycle
