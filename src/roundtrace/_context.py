@@ -3,7 +3,7 @@
 import sys
 from collections.abc import AsyncGenerator, Awaitable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from opentelemetry import context as otel
 
@@ -13,13 +13,25 @@ if TYPE_CHECKING:
 _Item = TypeVar("_Item")
 
 
-class Frame(NamedTuple):
-    run: "RunState"
-    in_round: bool = False
-    """Provider calls made here are part of a round that is already being recorded."""
+class Frame:
+    __slots__ = ("in_round", "replaced_by", "run")
+
+    def __init__(self, run: "RunState", *, in_round: bool = False) -> None:
+        self.run = run
+        self.in_round = in_round
+        """Provider calls made here are part of a round that is already being recorded."""
+        self.replaced_by: tuple[Frame | None] | None = None
+        """Set if its block was left in another task, which cannot reset our variable."""
 
 
-current_frame: ContextVar[Frame | None] = ContextVar("roundtrace.frame", default=None)
+_frame: ContextVar[Frame | None] = ContextVar("roundtrace.frame", default=None)
+
+
+def current_frame() -> Frame | None:
+    frame = _frame.get()
+    while frame is not None and frame.replaced_by is not None:
+        (frame,) = frame.replaced_by
+    return frame
 
 
 class Scope:
@@ -32,16 +44,20 @@ class Scope:
         self._context = context
 
     def __enter__(self) -> None:
-        self._frame_token = current_frame.set(self._frame)
+        self._frame_token = _frame.set(self._frame)
         self._context_token = otel.attach(self._context)
 
     def __exit__(self, *exception: object) -> None:
         # What the body made current is kept for its next step, and hidden from its caller.
-        self._frame, self._context = current_frame.get(), otel.get_current()
+        left = _frame.get(), otel.get_current()
         try:
-            current_frame.reset(self._frame_token)
+            _frame.reset(self._frame_token)
         except ValueError:  # closed from another task, whose context we never changed
+            earlier = self._frame_token.old_value
+            if self._frame is not None and self._frame is not earlier:
+                self._frame.replaced_by = (earlier if isinstance(earlier, Frame) else None,)
             return
+        self._frame, self._context = left
         otel.detach(self._context_token)
 
 

@@ -20,18 +20,17 @@ from ._telemetry.exporters import metric_exporter, span_exporter
 _PROBE_SECONDS = 3
 
 
-class _LastMessage(logging.Handler):
-    message = "no answer"
+class _FirstMessage(logging.Handler):
+    message = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if "Failed to export" not in self.message or "Failed to export" in record.getMessage():
-            self.message = record.getMessage()
+        self.message = self.message or record.getMessage()
 
 
 @contextmanager
-def _exporter_log() -> Iterator[_LastMessage]:
+def _exporter_log() -> Iterator[_FirstMessage]:
     """The exporters say why they failed only in their log."""
-    handler, logger = _LastMessage(logging.WARNING), logging.getLogger("opentelemetry.exporter")
+    handler, logger = _FirstMessage(logging.WARNING), logging.getLogger("opentelemetry.exporter")
     logger.addHandler(handler)
     try:
         yield handler
@@ -46,7 +45,7 @@ def _problem_sending(signal: Signal, to: Destination) -> str | None:
             result = span_exporter(to, _PROBE_SECONDS).export([]).name
         else:
             result = metric_exporter(to, _PROBE_SECONDS, split=False).export(MetricsData([])).name
-    return None if result == "SUCCESS" else log.message
+    return None if result == "SUCCESS" else log.message or "no answer"
 
 
 def _shown(url: str) -> str:

@@ -25,16 +25,13 @@ from ._telemetry.prices import price_list
 
 
 class _AnyFormat(ChatFormat):
-    """Reads text, messages in the Chat or the conventions' shape, and, failing those, any data."""
+    """Reads text, messages in the Chat shape and, failing those, any data."""
 
     def message(self, message: Any, role: str = "user") -> Message:
         fields = view(message)
         role = short(fields.get("role")) or role
         if isinstance(message, str):
             return {"role": role, "parts": [text_part(message)]}
-        parts = fields.get("parts")
-        if isinstance(parts, list) and all(isinstance(view(p).get("type"), str) for p in parts):
-            return {"role": role, "parts": [dict(view(part)) for part in parts]}
         if fields.get("content") or fields.get("tool_calls"):
             return super().message({**fields, "role": role})
         return {"role": role, "parts": [{"type": "roundtrace.data", "value": message}]}

@@ -73,10 +73,15 @@ class Round:
             return self.reply if self.ended else self.read()
         return Reply(complete=True)
 
-    def end(self, error: BaseException | None = None, refusal: RefusalReason | None = None) -> None:
+    def end(
+        self,
+        error: BaseException | None = None,
+        refusal: RefusalReason | None = None,
+        at: int | None = None,
+    ) -> None:
         """The call returned, raised `error`, or its stream ran out."""
         if not self.ended:
-            self.active_at = time.time_ns()
+            self.active_at = at or time.time_ns()
             if error is not None and is_interruption(error):
                 self._finish(None, None, abandoned=True)
             else:

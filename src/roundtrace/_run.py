@@ -146,5 +146,5 @@ def run(name: str | None = None, **options: Unpack[UnnamedOptions]) -> Run:
 
 def current_run() -> Run | None:
     """The innermost run that the calling code belongs to."""
-    frame = current_frame.get()
+    frame = current_frame()
     return frame.run.public if frame else None

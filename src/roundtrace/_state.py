@@ -66,7 +66,7 @@ class RunState:
         self._cost: float | None = None
         self._unpriced_rounds = 0
         self._model_refusals = 0
-        self._outermost = current_frame.get() is None
+        self._outermost = current_frame() is None
         self._ended_at: int | None = None
         self._cancelled = False
         self._error_type: str | None = None

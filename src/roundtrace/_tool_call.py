@@ -30,7 +30,7 @@ class Tool:
             self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | str | None:
-        frame = current_frame.get()
+        frame = current_frame()
         if frame is None:
             return None
         verdict: _Execution | ToolRefused | str | None = None

@@ -35,6 +35,7 @@ from .base import (
     short,
     text,
     text_part,
+    thinking_setting,
     view,
 )
 
@@ -134,11 +135,6 @@ def _part(block: Fields) -> Message:
             }
         case kind:
             return other_part("anthropic", kind)
-
-
-def thinking_setting(thinking: Any) -> bool | None:
-    kind = view(thinking).get("type")
-    return None if kind is None else kind != "disabled"
 
 
 class MessagesFormat(Format):

@@ -25,7 +25,10 @@ def view(value: Any) -> Fields:
     try:
         extra = value.__pydantic_extra__
     except AttributeError:
-        return value if isinstance(value, Mapping) else getattr(value, "__dict__", _EMPTY)
+        if isinstance(value, Mapping):
+            return value
+        # The SDKs' placeholders for an omitted argument are falsy.
+        return vars(value) if hasattr(value, "__dict__") and value else _EMPTY
     return {**value.__dict__, **extra} if extra else value.__dict__
 
 
@@ -89,6 +92,12 @@ _TEXT_PARAMETERS = frozenset({"request.reasoning.level", "request.previous_respo
 _WHOLE_PARAMETERS = frozenset(
     {"request.max_tokens", "request.seed", "request.top_k", "request.choice.count"}
 )
+
+
+def thinking_setting(thinking: Any) -> bool | None:
+    """Whether Claude's `thinking` parameter turns thinking on; None if it is not given."""
+    kind = view(thinking).get("type")
+    return None if kind is None else kind != "disabled"
 
 
 def text_part(content: Any, kind: str = "text") -> Message:

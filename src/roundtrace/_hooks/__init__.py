@@ -23,6 +23,10 @@ HOOKS = {
     "concurrent.futures.thread": Hook("threads", None),
     "openai._base_client": Hook("openai", "openai"),
     "anthropic._base_client": Hook("anthropic", "anthropic"),
+    "google.genai.models": Hook("google", "google-genai"),
+    "botocore.client": Hook("bedrock", "botocore"),
+    "aiobotocore.client": Hook("bedrock", "aiobotocore"),
+    "litellm.llms.custom_httpx.http_handler": Hook("litellm", "litellm"),
 }
 
 _installing = threading.RLock()

@@ -59,7 +59,7 @@ def patch(module: ModuleType) -> None:
         return
 
     def tracer(client: Any) -> Any:
-        found, frame = own_tracer.__get__(client), current_frame.get()
+        found, frame = own_tracer.__get__(client), current_frame()
         if found is None or frame is None:
             return found
         # Spans that the application sends elsewhere repeat nothing.

@@ -99,8 +99,7 @@ class _AwsEvents:
 def watch_response(exchange: Exchange, response: Any, *, stream: bool, is_async: bool) -> None:
     """Follow an httpx response without reading it: the caller does that, or does not."""
     if not stream and hasattr(response, "_content"):
-        exchange.received(_parsed(response.content))
-        exchange.finish()
+        exchange.finish_with(_parsed(response.content))
         return
     make_reader: Callable[[Exchange], _WholeBody | _ServerSentEvents | _AwsEvents] = _WholeBody
     if stream:

@@ -6,18 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from .._context import Frame, Scope, current_frame
+from .._context import Frame, Scope
 from .._formats.base import Fields, Format
 from .._recorder import Round
 from .._records import Endpoint, Request
 from .._safety import contained, report_fault
 from .._state import RunState
-
-
-def recording_run() -> RunState | None:
-    """The run that a provider call made here would be a round of."""
-    frame = current_frame.get()
-    return None if frame is None or frame.in_round else frame.run
+from .._telemetry.prices import price_list
 
 
 class Exchange:
@@ -27,8 +22,10 @@ class Exchange:
         self.run = run
         self.format = format_
         self.round = round_
+        self.streamed = "request.stream" in round_.request.parameters
         self.hides_usage = False
         """We asked the stream for its usage, and the caller does not expect that chunk."""
+        self._arrived_at: int | None = None
         self._scope = Scope(Frame(run, in_round=True), round_.context)
 
     def __enter__(self) -> Self:
@@ -55,7 +52,17 @@ class Exchange:
 
     def finish(self) -> None:
         if not self.keep_for_polling():
-            self.round.end()
+            self.round.end(at=self._arrived_at)
+
+    def finish_with(self, body: Any) -> None:
+        self.received(body)
+        self.finish()
+
+    async def wait_for_prices(self) -> None:
+        """The first round may end before the price list has loaded; the loop must not stall."""
+        if not price_list.loaded:
+            self._arrived_at = time.time_ns()
+            await price_list.wait_off_loop()
 
     def keep_for_polling(self) -> bool:
         """Leave the round open if the provider is still working on it in the background."""
@@ -66,7 +73,7 @@ class Exchange:
         if not (reply.queued and reply.id) or self.run.ending:
             self.run.queued_rounds.pop(reply.id or "", None)
             return False
-        round_.idle, round_.active_at = True, time.time_ns()
+        round_.idle, round_.active_at, self._arrived_at = True, time.time_ns(), None
         self.run.queued_rounds[reply.id] = round_
         return True
 
@@ -121,7 +128,8 @@ def begin(
         if not run.closed and (request.tools or run.last_request is None):
             run.last_request = format_, request
         exchange = Exchange(run, format_, run.open_round(request, format_))
-        if stream and run.settings.stream_usage and (asking := format_.ask_for_usage(body)):
+        wants_usage = stream and editable and run.settings.stream_usage
+        if wants_usage and (asking := format_.ask_for_usage(body)):
             exchange.hides_usage = True
             changes |= asking
         return exchange, changes

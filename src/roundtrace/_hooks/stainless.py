@@ -6,6 +6,7 @@ Every call style passes through the client's `request` once, above the SDK's ret
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -13,10 +14,10 @@ from .._formats.base import Format
 from .._records import Endpoint
 from .._safety import contained
 from .._state import RunState
-from .._telemetry.prices import price_list
 from .bodies import watch_response
-from .exchange import Exchange, begin, recording_run
-from .patching import Method, replace_method
+from .exchange import Exchange, begin
+from .patching import replace_method
+from .sending import Call, sending, sending_async
 from .streams import Watch
 
 
@@ -32,51 +33,32 @@ class Sdk(ABC):
         return None
 
     def patch(self, module: ModuleType) -> None:
-        replace_method(module, "SyncAPIClient.request", self._sync)
-        replace_method(module, "AsyncAPIClient.request", self._async)
-
-    def _sync(self, original: Method) -> Method:
-        def request(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
-            call, options = self._intercept(client, options, kwargs)
-            if call is None:
-                return original(client, cast_to, options, *args, **kwargs)
-            with call:
-                result = original(client, cast_to, options, *args, **kwargs)
-            return _accept(call, result, stream=bool(kwargs.get("stream")), is_async=False)
-
-        return request
-
-    def _async(self, original: Method) -> Method:
-        async def request(
-            client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any
-        ) -> Any:
-            call, options = self._intercept(client, options, kwargs)
-            if call is None:
-                return await original(client, cast_to, options, *args, **kwargs)
-            with call:
-                result = await original(client, cast_to, options, *args, **kwargs)
-                await price_list.wait_off_loop()
-            return _accept(call, result, stream=bool(kwargs.get("stream")), is_async=True)
-
-        return request
+        replace_method(module, "SyncAPIClient.request", sending(partial(self._intercept, False)))
+        replace_method(
+            module, "AsyncAPIClient.request", sending_async(partial(self._intercept, True))
+        )
 
     def _intercept(
-        self, client: Any, options: Any, kwargs: dict[str, Any]
-    ) -> tuple[Exchange | None, Any]:
-        run = recording_run()
-        if run is None:
-            return None, options
+        self, is_async: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Call | None:
+        stream = bool(kwargs.get("stream"))
+        follow = partial(_follow, stream=stream, is_async=is_async)
         format_ = None
         with contained("reading a request"):
+            options = kwargs["options"] if "options" in kwargs else args[2]
             path = options.url.partition("?")[0]
             if options.method.lower() != "post" or path not in self.formats:
-                return (self.resume(run, path) if run.queued_rounds else None), options
+                return (
+                    Call(args, kwargs, self.resume(run, path), follow)
+                    if run.queued_rounds
+                    else None
+                )
             if isinstance(options.json_data, Mapping):
                 body = {**options.json_data, **(options.extra_json or {})}
-                endpoint = self.endpoint(client)
+                endpoint = self.endpoint(args[0])
                 format_ = self.formats[path]
         if format_ is None:
-            return None, options
+            return None
 
         # Reading an iterator empties it, so the SDK gets our list. What it raises is the caller's.
         drained = {
@@ -85,11 +67,14 @@ class Sdk(ABC):
             if type(body.get(key)) not in _NEVER_ITERATORS and isinstance(body[key], Iterator)
         }
         body.update(drained)
-        stream = bool(kwargs.get("stream"))
         exchange, changes = begin(run, format_, body, endpoint, stream=stream)
         with contained("editing a request"):
-            return exchange, _edited(options, drained | changes, None if stream else exchange)
-        return exchange, options
+            edited = _edited(options, drained | changes, None if stream else exchange)
+            if "options" in kwargs:
+                kwargs = {**kwargs, "options": edited}
+            else:
+                args = (*args[:2], edited, *args[3:])
+        return Call(args, kwargs, exchange, follow)
 
 
 _NEVER_ITERATORS = (list, str, type(None))
@@ -115,25 +100,20 @@ def _edited(options: Any, changes: dict[str, Any], exchange: Exchange | None) ->
     return options
 
 
-def _accept(exchange: Exchange, result: Any, *, stream: bool, is_async: bool) -> Any:
-    with contained("watching a reply"):
-        fields = getattr(result, "__dict__", {})
-        if "http_response" in fields:  # either raw-response wrapper
-            watch_response(exchange, result.http_response, stream=stream, is_async=is_async)
-        elif hasattr(type(result), "iter_raw"):  # cast_to=httpx.Response
-            watch_response(exchange, result, stream=stream, is_async=is_async)
-        elif stream:
-            _watch_stream(exchange, result, is_async=is_async)
-        else:
-            exchange.received(result)
-            exchange.finish()
-        return result
-    exchange.round.abandon()
-    return result
+def _follow(exchange: Exchange, result: Any, *, stream: bool, is_async: bool) -> None:
+    if "http_response" in getattr(result, "__dict__", ()):  # either raw-response wrapper
+        watch_response(exchange, result.http_response, stream=stream, is_async=is_async)
+    elif hasattr(type(result), "iter_raw"):  # cast_to=httpx.Response
+        watch_response(exchange, result, stream=stream, is_async=is_async)
+    elif stream:
+        _watch_stream(exchange, result, is_async=is_async)
+    else:
+        exchange.finish_with(result)
 
 
 def _watch_stream(exchange: Exchange, stream: Any, *, is_async: bool) -> None:
-    if "_iterator" in vars(stream) and type(stream).__module__.endswith("._streaming"):
+    is_sdks_own = type(stream).__module__.partition(".")[0] in ("openai", "anthropic")
+    if is_sdks_own and "_iterator" in vars(stream):
         # This generator refers to its stream, and the cycle would hide a dropped stream from us
         # until some later garbage collection. It has not started, so one on a twin does the same.
         del stream._iterator

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from .._context import adopt
-from .._telemetry.prices import price_list
 from .exchange import Exchange
 
 # Shows an item to the round. True passes it on, False hides it, and bytes take its place.
@@ -63,7 +62,7 @@ class Watch:
                     round_.idle = False
                 step = anext(source)
             rest = flush()
-            await price_list.wait_off_loop()
+            await self._exchange.wait_for_prices()
         except BaseException as error:
             self._end(error)
             if generator:
@@ -78,8 +77,8 @@ class Watch:
         setattr(owner, method, replacement)
         self._overridden.append((weakref.ref(owner), method))
 
-    def end_on_close(self, owner: Any) -> None:
-        original = owner.close
+    def end_on_close(self, owner: Any, original: Callable[[], Any] | None = None) -> None:
+        original = original or owner.close
 
         def close() -> Any:
             try:

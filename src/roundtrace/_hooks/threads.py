@@ -16,7 +16,7 @@ def patch(module: ModuleType) -> None:
 
 def _submit(original: Method) -> Method:
     def submit(self: Any, function: Method, /, *args: Any, **kwargs: Any) -> Any:
-        frame, options = current_frame.get(), outer_options.get()
+        frame, options = current_frame(), outer_options.get()
         # An interpreter pool pickles its work, and could not share a run anyway.
         if (frame is None and options is None) or type(self).__name__ == "InterpreterPoolExecutor":
             return original(self, function, *args, **kwargs)

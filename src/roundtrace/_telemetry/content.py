@@ -66,8 +66,8 @@ class _Budget:
         self.left = MAX_ATTRIBUTE_BYTES
 
     def text(self, text: str) -> str:
-        if _BASE64.match(text) and not (head := text[:1024]).isalpha() and len(set(head)) > 32:
-            return _BINARY
+        if _BASE64.match(text) and len(set(text[:1024])) > 32:  # DNA, say, has few symbols
+            text = _BINARY
         clipped, size = _clip(text, max(min(MAX_TEXT_BYTES, self.left), 64))
         self.left -= size
         return _INLINE_DATA.sub(_BINARY, clipped) if ";base64," in clipped else clipped
@@ -80,11 +80,11 @@ class _Budget:
         if value is None or isinstance(value, (bool, float)):
             return value
         if isinstance(value, int):
-            return value if value.bit_length() < 64 else "[left out: large number]"
+            return value if value.bit_length() < 64 else self.text(_TOO_LARGE)
         if isinstance(value, (bytes, bytearray, memoryview)):
-            return _BINARY
+            return self.text(_BINARY)
         if depth >= MAX_DEPTH or self.left <= 0:
-            return _TOO_LARGE
+            return self.text(_TOO_LARGE)
         if isinstance(value, Mapping):
             return self._mapping(value, depth + 1)
         if isinstance(value, (list, tuple, set, frozenset)):

@@ -1,0 +1,288 @@
+"""Amazon Bedrock's Converse and ConverseStream."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._records import (
+    Endpoint,
+    Message,
+    RefusalReason,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+    Usage,
+    add_known,
+)
+from .base import (
+    CannotForbid,
+    Fields,
+    Fold,
+    Format,
+    GuardText,
+    call_part,
+    code,
+    count,
+    definition,
+    items,
+    media_part,
+    other_part,
+    paragraphs,
+    parameters,
+    positive,
+    result_part,
+    server_call_part,
+    short,
+    text,
+    text_part,
+    thinking_setting,
+    view,
+)
+
+_PARAMETERS = {
+    "maxTokens": "request.max_tokens",
+    "temperature": "request.temperature",
+    "topP": "request.top_p",
+    "stopSequences": "request.stop_sequences",
+}
+_REFUSALS: dict[str | None, RefusalReason] = {
+    "guardrail_intervened": "guardrail",
+    "content_filtered": "content_filter",
+    "refusal": "declined",
+}
+_TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
+_FAILURES = ("malformed_model_output", "malformed_tool_use")
+
+
+def _is_claude(request: Request) -> bool:
+    return "anthropic." in (request.model or "")
+
+
+def _result(result: Fields) -> ToolResult:
+    blocks = [view(block) for block in items(result.get("content"))]
+    if len(blocks) == 1 and ("text" in blocks[0] or "json" in blocks[0]):
+        output = blocks[0].get("text", blocks[0].get("json"))
+    else:
+        output = [block if "json" in block else _part(block) for block in blocks]
+    status = result.get("status")  # only some models take one
+    return ToolResult(
+        text(result.get("toolUseId")), None if status is None else status == "error", output
+    )
+
+
+def _part(block: Fields) -> Message:
+    kind = next(iter(block), None)
+    value = view(block.get(kind)) if kind else {}
+    match kind:
+        case "text":
+            return text_part(block["text"])
+        case "reasoningContent":
+            return text_part(view(value.get("reasoningText")).get("text"), "reasoning")
+        case "toolUse" if value.get("type") == "server_tool_use":
+            return server_call_part(
+                "server_tool_use", value.get("name"), value.get("input"), value.get("toolUseId")
+            )
+        case "toolUse":
+            return call_part(value.get("name"), value.get("input"), value.get("toolUseId"))
+        case "toolResult":
+            return result_part(_result(value))
+        case "image" | "video" | "audio" | "document":
+            return media_part(
+                kind, url=view(view(value.get("source")).get("s3Location")).get("uri")
+            )
+        case _:
+            return other_part("aws", kind)
+
+
+class ConverseFormat(Format):
+    def request(self, body: Fields, endpoint: Endpoint) -> Request:
+        found = parameters(view(body.get("inferenceConfig")), _PARAMETERS)
+        if view(body.get("outputConfig")).get("textFormat"):
+            found["output.type"] = "json"
+        return Request(
+            "chat",
+            endpoint,
+            short(body.get("modelId")),
+            items(body.get("messages")),
+            items(view(body.get("toolConfig")).get("tools")),
+            body.get("system"),
+            found,
+            thinking=thinking_setting(
+                view(body.get("additionalModelRequestFields")).get("thinking")
+            ),
+        )
+
+    def reply(self, body: Any) -> Reply:
+        fields = view(body)
+        message = view(view(fields.get("output")).get("message"))
+        blocks = [view(block) for block in items(message.get("content"))]
+        reason = short(fields.get("stopReason"))
+        reply = Reply(
+            complete=bool(reason or blocks),
+            finish_reasons=(reason,) if reason else (),
+            refusal=_REFUSALS.get(reason),
+            truncated=reason in _TRUNCATIONS,
+            error_code=reason
+            if reason in _FAILURES
+            else fields.get("error") and code(fields["error"]),
+            output=lambda: [{"role": "assistant", "parts": [_part(block) for block in blocks]}],
+        )
+        self._read_usage(view(fields.get("usage")), reply)
+        run_by_server = {text(view(block.get("toolResult")).get("toolUseId")) for block in blocks}
+        calls = []
+        for block in blocks:
+            use = view(block.get("toolUse"))
+            name, call_id = short(use.get("name")), text(use.get("toolUseId"))
+            if (
+                name
+                and use.get("type") != "server_tool_use"
+                and not (call_id and call_id in run_by_server)
+            ):
+                calls.append(ToolCall(name, use.get("input"), call_id))
+            if view(view(block.get("reasoningContent")).get("reasoningText")).get("signature"):
+                reply.has_thinking = True
+        reply.tool_calls = calls
+        return reply
+
+    def _read_usage(self, usage: Fields, reply: Reply) -> None:
+        cache_read = count(usage.get("cacheReadInputTokens"))
+        cache_write = count(usage.get("cacheWriteInputTokens"))
+        input_tokens = add_known(
+            count(usage.get("inputTokens")), add_known(cache_read, cache_write)
+        )
+        reply.usage = Usage(input_tokens, count(usage.get("outputTokens")), cache_read, cache_write)
+        for entry in map(view, items(usage.get("cacheDetails"))):
+            if entry.get("ttl") == "1h":
+                reply.usage_details = positive(cache_write_1h_tokens=entry.get("inputTokens"))
+
+    def fold(self, keep_text: bool) -> Fold:
+        return _ConverseFold(keep_text)
+
+    def results(self, message: Any) -> Sequence[ToolResult]:
+        fields = view(message)
+        if fields.get("role") != "user":
+            return ()
+        results = (view(view(block).get("toolResult")) for block in items(fields.get("content")))
+        return [_result(result) for result in results if result]
+
+    def definitions(self, tools: Sequence[Any]) -> list[Message]:
+        specs = (view(tool.get("toolSpec") or tool.get("systemTool")) for tool in map(view, tools))
+        return [definition(spec.get("name")) for spec in specs if spec]
+
+    def message(self, message: Any) -> Message:
+        fields = view(message)
+        parts = [_part(view(block)) for block in items(fields.get("content"))]
+        return {"role": text(fields.get("role")) or "user", "parts": parts}
+
+    def takes_text_after_results(self, request: Request) -> bool:
+        # Llama, Palmyra and older Mistral models reject text beside a result.
+        return _is_claude(request)
+
+    def takes_text_now(self, messages: Sequence[Any]) -> bool:
+        return view(messages[-1]).get("role") != "assistant"
+
+    def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
+        # Always in the same message, as roles must alternate.
+        blocks = list(message["content"])
+        last = max(i for i, block in enumerate(blocks) if view(block).get("toolResult"))
+        if apart:
+            blocks.insert(last + 1, {"text": guard_text.joined()})
+        else:
+            result = blocks[last]["toolResult"]
+            content = list(items(result.get("content")))
+            earlier = (
+                content.pop()["text"] if content and text(view(content[-1]).get("text")) else ""
+            )
+            content.append({"text": paragraphs((earlier, *guard_text))})
+            blocks[last] = {"toolResult": {**result, "content": content}}
+        return [{**message, "content": blocks}]
+
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+        config = view(body.get("toolConfig"))
+        extra = view(body.get("additionalModelRequestFields"))
+        choices = {
+            *view(config.get("toolChoice")),
+            text(view(extra.get("tool_choice")).get("type")),
+        }
+        if choices & {"any", "tool"}:
+            raise CannotForbid("forced_tool_choice")
+        if not request.tools:
+            return {}
+        # Converse has no "none", but passes Claude's own through.
+        if not _is_claude(request):
+            raise CannotForbid("cannot_forbid")
+        return {
+            "toolConfig": {key: value for key, value in config.items() if key != "toolChoice"},
+            "additionalModelRequestFields": {**extra, "tool_choice": {"type": "none"}},
+        }
+
+
+class _Block:
+    def __init__(self, start: Fields) -> None:
+        self.start: Fields = {kind: dict(view(value)) for kind, value in start.items()}
+        self.pieces: list[str] = []
+        self.reasoning: dict[str, Any] | None = None
+        self.stopped = False
+
+    def body(self) -> Fields:
+        joined = "".join(self.pieces)
+        if "toolUse" in self.start:
+            # Until the block stops, the arguments are still to come.
+            return {
+                "toolUse": {
+                    **self.start["toolUse"],
+                    "input": joined or ({} if self.stopped else ""),
+                }
+            }
+        if self.reasoning is not None:
+            return {"reasoningContent": {"reasoningText": {**self.reasoning, "text": joined}}}
+        return self.start or {"text": joined}
+
+
+class _ConverseFold(Fold):
+    def __init__(self, keep_text: bool) -> None:
+        super().__init__(keep_text)
+        self._body: dict[str, Any] = {}
+        self._blocks: dict[int | None, _Block] = {}
+
+    def add(self, chunk: Any) -> None:
+        event = view(chunk)
+        if change := view(event.get("contentBlockDelta")):
+            self._take_delta(count(change.get("contentBlockIndex")), view(change.get("delta")))
+        elif start := view(event.get("contentBlockStart")):
+            self._blocks[count(start.get("contentBlockIndex"))] = _Block(view(start.get("start")))
+            self.has_output = self.has_output or bool(start.get("start"))
+        elif stop := view(event.get("contentBlockStop")):
+            if block := self._blocks.get(count(stop.get("contentBlockIndex"))):
+                block.stopped = True
+        elif "messageStop" in event:
+            self._body["stopReason"] = view(event["messageStop"]).get("stopReason")
+        elif "metadata" in event:
+            self._body["usage"] = view(event["metadata"]).get("usage")
+        elif "error" in event:
+            self._body["error"] = view(event["error"]).get("type") or "_OTHER"
+
+    def _take_delta(self, index: int | None, delta: Fields) -> None:
+        block = self._blocks.get(index) or self._blocks.setdefault(index, _Block({}))
+        piece, keep = delta.get("text"), self.keep_text
+        if piece is None:
+            if "toolUse" in delta:
+                piece, keep = view(delta["toolUse"]).get("input"), True
+            elif reasoning := view(delta.get("reasoningContent")):
+                piece, block.reasoning = (
+                    reasoning.get("text"),
+                    {"signature": reasoning.get("signature")},
+                )
+        if piece and isinstance(piece, str):
+            self.has_output = True
+            if keep:
+                block.pieces.append(piece)
+
+    def reply(self) -> Reply:
+        content = [block.body() for block in list(self._blocks.values())]
+        reply = CONVERSE.reply({**self._body, "output": {"message": {"content": content}}})
+        reply.complete = bool(reply.finish_reasons)
+        return reply
+
+
+CONVERSE = ConverseFormat()

@@ -1,0 +1,387 @@
+"""Gemini's generateContent: the SDK's snake_case models, and the camelCase JSON of the wire."""
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, Usage, add_known
+from .base import (
+    CannotForbid,
+    Fields,
+    Fold,
+    Format,
+    GuardText,
+    call_part,
+    code,
+    count,
+    definition,
+    items,
+    media_part,
+    other_part,
+    paragraphs,
+    parameters,
+    result_part,
+    server_call_part,
+    short,
+    text,
+    text_part,
+    view,
+)
+
+_PARAMETERS = {
+    "max_output_tokens": "request.max_tokens",
+    "temperature": "request.temperature",
+    "top_p": "request.top_p",
+    "top_k": "request.top_k",
+    "stop_sequences": "request.stop_sequences",
+    "frequency_penalty": "request.frequency_penalty",
+    "presence_penalty": "request.presence_penalty",
+    "seed": "request.seed",
+    "candidate_count": "request.choice.count",
+}
+_BLOCKS = frozenset(
+    {
+        "SAFETY",
+        "RECITATION",
+        "BLOCKLIST",
+        "PROHIBITED_CONTENT",
+        "SPII",
+        "IMAGE_SAFETY",
+        "IMAGE_PROHIBITED_CONTENT",
+        "IMAGE_RECITATION",
+    }
+)
+_TRUNCATIONS = frozenset({"MAX_TOKENS", "CONTINUATION"})
+_FAILURES = frozenset(
+    {
+        "MALFORMED_FUNCTION_CALL",
+        "MALFORMED_RESPONSE",
+        "UNEXPECTED_TOOL_CALL",
+        "TOO_MANY_TOOL_CALLS",
+        "MISSING_THOUGHT_SIGNATURE",
+        "LANGUAGE",
+    }
+)
+_MODALITY_DETAILS = {
+    "prompt_tokens_details": "input_{}_tokens",
+    "candidates_tokens_details": "output_{}_tokens",
+    "cache_tokens_details": "cache_{}_read_tokens",
+}
+
+
+@lru_cache(maxsize=512)
+def _snake(key: object) -> str:
+    return re.sub(r"[A-Z]", lambda capital: f"_{capital[0].lower()}", str(key))
+
+
+def _fields(value: Any) -> Fields:
+    """Like `view`, with either spelling of a dict's keys read as snake_case."""
+    if isinstance(value, dict):
+        return {_snake(key): item for key, item in value.items()}
+    return view(value)
+
+
+def _with(value: Any, key: str, new: Any) -> Any:
+    """A copy of a dict or an SDK model, with one field replaced."""
+    if hasattr(value, "model_copy"):
+        return value.model_copy(update={key: new})
+    spelled = next((own for own in view(value) if _snake(own) == key), key)
+    return {**view(value), spelled: new}
+
+
+def _name(value: Any) -> str | None:
+    name = short(value.value if isinstance(value, Enum) else value)
+    return None if name is None or name.endswith("_UNSPECIFIED") else name
+
+
+def _is_content(message: Any) -> bool:
+    return "parts" in view(message)
+
+
+def _parts_of(message: Any) -> Sequence[Any]:
+    """The SDK takes a Content, a list of parts, or a bare part or text in its place."""
+    if not _is_content(message):
+        return message if isinstance(message, list) else (message,)
+    parts = view(message)["parts"]
+    return (parts,) if isinstance(parts, Mapping) else items(parts)
+
+
+def _result(response: Any) -> ToolResult:
+    fields = view(response)
+    output = fields.get("response")
+    failed = bool(view(output).get("error"))
+    return ToolResult(text(fields.get("id")), failed, output, short(fields.get("name")))
+
+
+def _part(part: Any) -> Message:
+    if isinstance(part, str):
+        return text_part(part)
+    fields = _fields(part)
+    if isinstance(fields.get("text"), str):
+        return text_part(fields["text"], "reasoning" if fields.get("thought") else "text")
+    if call := view(fields.get("function_call")):
+        return call_part(call.get("name"), call.get("args"), call.get("id"))
+    if response := fields.get("function_response"):
+        return result_part(_result(response))
+    if media := _fields(fields.get("inline_data") or fields.get("file_data")):
+        mime = text(media.get("mime_type")) or ""
+        kind = mime.partition("/")[0]
+        modality = kind if kind in ("image", "audio", "video") else "document"
+        return media_part(modality, url=media.get("file_uri"), mime=mime)
+    if program := view(fields.get("executable_code")):
+        return server_call_part("code_execution", None, {"code": program.get("code")}, None)
+    return other_part("google", next((key for key, value in fields.items() if value), None))
+
+
+def _read_usage(usage: Fields, reply: Reply) -> None:
+    thoughts = count(usage.get("thoughts_token_count"))
+    reply.usage = Usage(
+        add_known(
+            count(usage.get("prompt_token_count")), count(usage.get("tool_use_prompt_token_count"))
+        ),
+        add_known(count(usage.get("candidates_token_count")), thoughts),
+        count(usage.get("cached_content_token_count")),
+        None,
+        thoughts,
+    )
+    details = {}
+    for key, template in _MODALITY_DETAILS.items():
+        for entry in map(_fields, items(usage.get(key))):
+            modality, tokens = _name(entry.get("modality")), count(entry.get("token_count"))
+            if tokens and modality in ("TEXT", "IMAGE", "AUDIO", "VIDEO"):
+                details[template.format(modality.lower())] = tokens
+    reply.usage_details = details or None
+    tier = (_name(usage.get("service_tier")) or _name(usage.get("traffic_type")) or "").lower()
+    if tier.endswith(("flex", "priority")):
+        reply.price_tier = ("service_tier", tier.rpartition("_")[2])
+
+
+def _calls(candidate: Fields) -> list[ToolCall]:
+    calls: list[ToolCall] = []
+    for part in items(view(candidate.get("content")).get("parts")):
+        call = _fields(_fields(part).get("function_call"))
+        if name := short(call.get("name")):
+            calls.append(ToolCall(name, call.get("args"), text(call.get("id"))))
+        if calls and (pieces := items(call.get("partial_args"))):
+            calls[-1] = calls[-1]._replace(arguments=_joined(calls[-1].arguments, pieces))
+    return calls
+
+
+def _joined(arguments: Any, pieces: Sequence[Any]) -> dict[str, Any]:
+    """Vertex can stream arguments as values by JSON path, and a text value in several pieces."""
+    joined = dict(view(arguments))
+    for piece in map(_fields, pieces):
+        path = (text(piece.get("json_path")) or "").removeprefix("$.")
+        if isinstance(piece.get("string_value"), str):
+            joined[path] = (text(joined.get(path)) or "") + piece["string_value"]
+        else:
+            number = piece.get("number_value")
+            joined[path] = piece.get("bool_value") if number is None else number
+    return joined
+
+
+class GenerateFormat(Format):
+    """For a body of `model`, `contents` and `config`, as the SDK passes them."""
+
+    messages_key = "contents"
+
+    def _config(self, body: Fields) -> Fields:
+        return _fields(body.get("config"))
+
+    def request(self, body: Fields, endpoint: Endpoint) -> Request:
+        config, contents = self._config(body), body.get("contents")
+        found = parameters(config, _PARAMETERS)
+        if config.get("response_mime_type") == "application/json":
+            found["output.type"] = "json"
+        if level := _name(_fields(config.get("thinking_config")).get("thinking_level")):
+            found["request.reasoning.level"] = level
+        model = short(body.get("model"))
+        return Request(
+            "generate_content",
+            endpoint,
+            model and model.rpartition("models/")[2],
+            contents if isinstance(contents, list) else [contents],
+            items(config.get("tools")),
+            config.get("system_instruction"),
+            found,
+        )
+
+    def reply(self, body: Any) -> Reply:
+        fields = _fields(body)
+        candidates = [_fields(candidate) for candidate in items(fields.get("candidates"))]
+        reasons = [name for c in candidates if (name := _name(c.get("finish_reason")))]
+        blocked = _name(_fields(fields.get("prompt_feedback")).get("block_reason"))
+        reply = Reply(
+            complete=bool(candidates or blocked),
+            id=short(fields.get("response_id")),
+            model=short(fields.get("model_version")),
+            finish_reasons=reasons,
+            truncated=not _TRUNCATIONS.isdisjoint(reasons),
+            error_code=next((reason for reason in reasons if reason in _FAILURES), None),
+            output=lambda: [
+                {
+                    "role": "assistant",
+                    "parts": [_part(p) for p in items(view(c.get("content")).get("parts"))],
+                }
+                for c in candidates
+            ],
+        )
+        _read_usage(_fields(fields.get("usage_metadata")), reply)
+        if candidates:
+            reply.tool_calls = _calls(candidates[0])
+            reply.alternative_calls = [call for other in candidates[1:] for call in _calls(other)]
+        if "MODEL_ARMOR" in (blocked, *reasons):
+            reply.refusal = "guardrail"
+        elif blocked:
+            reply.refusal = "prompt_blocked"
+        elif not _BLOCKS.isdisjoint(reasons):
+            reply.refusal = "content_filter"
+        if error := view(fields.get("error")):
+            reply.error_code = code(error.get("status"))
+        return reply
+
+    def fold(self, keep_text: bool) -> Fold:
+        return _GenerateFold(keep_text)
+
+    def results(self, message: Any) -> Sequence[ToolResult]:
+        responses = (_fields(part).get("function_response") for part in _parts_of(message))
+        return [_result(response) for response in responses if response]
+
+    def definitions(self, tools: Sequence[Any]) -> list[Message]:
+        found = []
+        for tool in tools:
+            if callable(tool):  # automatic function calling takes the functions themselves
+                found.append(definition(getattr(tool, "__name__", None)))
+                continue
+            for kind, value in _fields(tool).items():
+                if kind == "function_declarations":
+                    found += [definition(view(function).get("name")) for function in items(value)]
+                elif value is not None:
+                    found.append(definition(kind, kind))
+        return found
+
+    def message(self, message: Any) -> Message:
+        role = "assistant" if view(message).get("role") == "model" else "user"
+        return {"role": role, "parts": [_part(part) for part in _parts_of(message)]}
+
+    def instructions(self, instructions: Any) -> list[Message]:
+        parts = [_part(part) for part in _parts_of(instructions)] if instructions else []
+        return [part for part in parts if part["type"] == "text"]
+
+    def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
+        # Google asks for the end of the last response's text: Gemini 3 takes a part for a new turn.
+        parts = list(_parts_of(message))
+        last = max(i for i, part in enumerate(parts) if _fields(part).get("function_response"))
+        response = _fields(parts[last])["function_response"]
+        output = view(view(response).get("response"))
+        keys = [*output] if len(output) == 1 else ["output", "result", "error"]
+        key = next((key for key in keys if isinstance(output.get(key), str)), None)
+        if key is None:
+            return [message, {"role": "user", "parts": [{"text": guard_text.joined()}]}]
+        output = {**output, key: paragraphs((output[key], *guard_text))}
+        parts[last] = _with(parts[last], "function_response", _with(response, "response", output))
+        if _is_content(message):
+            return [_with(message, "parts", parts)]
+        return [parts] if isinstance(message, list) else parts
+
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+        config = self._config(body)
+        if config.get("cached_content"):  # Gemini rejects a tool configuration beside it
+            raise CannotForbid("cannot_forbid")
+        tool_config = config.get("tool_config")
+        mode = _fields(_fields(tool_config).get("function_calling_config")).get("mode")
+        if (_name(mode) or "").upper() == "ANY":
+            raise CannotForbid("forced_tool_choice")
+        if not any(tool["type"] == "function" for tool in self.definitions(request.tools)):
+            return {}
+        kept = {k: v for k, v in _fields(tool_config).items() if v is not None}
+        return self._with_tool_config(body, {**kept, "function_calling_config": {"mode": "NONE"}})
+
+    def _with_tool_config(self, body: Fields, tool_config: dict[str, Any]) -> dict[str, Any]:
+        config = body["config"]
+        if hasattr(config, "model_copy"):  # which does not validate, so the SDK must
+            config = {
+                **{k: v for k, v in view(config).items() if v is not None},
+                "tool_config": tool_config,
+            }
+            return {"config": type(body["config"])(**config)}
+        return {"config": _with(config, "tool_config", tool_config)}
+
+
+class _GenerateWireFormat(GenerateFormat):
+    """For the HTTP body itself, with the model added from the URL."""
+
+    def _config(self, body: Fields) -> Fields:
+        fields = _fields(body)
+        return {**fields, **_fields(fields.get("generation_config"))}
+
+    def _with_tool_config(self, body: Fields, tool_config: dict[str, Any]) -> dict[str, Any]:
+        return {"tool_config" if "tool_config" in body else "toolConfig": tool_config}
+
+
+class _Candidate:
+    def __init__(self) -> None:
+        self.finish_reason: Any = None
+        self.parts: list[Any] = []
+        """Parts as they came, and (is a thought, pieces) for each run of text."""
+
+    def add_text(self, piece: str, thought: bool) -> None:
+        if not (self.parts and type(self.parts[-1]) is tuple and self.parts[-1][0] == thought):
+            self.parts.append((thought, []))
+        self.parts[-1][1].append(piece)
+
+    def body(self) -> Fields:
+        parts = [
+            {"thought": part[0], "text": "".join(part[1])} if type(part) is tuple else part
+            for part in self.parts
+        ]
+        return {"content": {"parts": parts}, "finish_reason": self.finish_reason}
+
+
+class _GenerateFold(Fold):
+    def __init__(self, keep_text: bool) -> None:
+        super().__init__(keep_text)
+        self._body: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
+        self._candidates: dict[int, _Candidate] = {}
+
+    def add(self, chunk: Any) -> None:
+        fields = _fields(chunk)
+        for key in ("response_id", "model_version", "prompt_feedback", "error"):
+            if value := fields.get(key):
+                self._body[key] = value
+        if usage := fields.get("usage_metadata"):
+            # Counts are cumulative, but a later chunk may leave one out.
+            self._usage.update({k: v for k, v in _fields(usage).items() if v is not None})
+        for candidate in map(_fields, items(fields.get("candidates"))):
+            index = count(candidate.get("index")) or 0
+            state = self._candidates.get(index) or self._candidates.setdefault(index, _Candidate())
+            state.finish_reason = candidate.get("finish_reason") or state.finish_reason
+            for part in items(view(candidate.get("content")).get("parts")):
+                self._take_part(state, part)
+
+    def _take_part(self, state: _Candidate, part: Any) -> None:
+        fields = _fields(part)
+        piece = fields.get("text")
+        if isinstance(piece, str):
+            self.has_output = self.has_output or bool(piece)
+            if self.keep_text and piece:
+                state.add_text(piece, bool(fields.get("thought")))
+        elif fields:
+            self.has_output = True
+            if self.keep_text or fields.get("function_call"):
+                state.parts.append(part)
+
+    def reply(self) -> Reply:
+        candidates = [state.body() for _, state in sorted(self._candidates.items())]
+        reply = GENERATE.reply(
+            {**self._body, "candidates": candidates, "usage_metadata": self._usage}
+        )
+        reply.complete = reply.complete and len(reply.finish_reasons) == len(candidates)
+        return reply
+
+
+GENERATE = GenerateFormat()
+GENERATE_WIRE = _GenerateWireFormat()

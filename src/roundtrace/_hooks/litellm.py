@@ -1,0 +1,85 @@
+"""LiteLLM's own HTTP client, which it uses for the providers whose SDKs it bypasses.
+
+Reading the provider's wire format gives the reported usage, where LiteLLM may estimate it.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import partial
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote
+
+from .._formats.anthropic_messages import MESSAGES
+from .._formats.base import Format
+from .._formats.bedrock_converse import CONVERSE
+from .._formats.google_generate import GENERATE_WIRE
+from .._formats.openai_chat import CHAT
+from .._formats.openai_responses import RESPONSES
+from .._safety import contained
+from .._state import RunState
+from .bodies import watch_response
+from .endpoints import endpoint_at
+from .exchange import begin
+from .patching import replace_method
+from .sending import Call, sending, sending_async
+
+# The end of a path, with the model if it is named there; the format; the provider behind a proxy.
+_ROUTES: list[tuple[re.Pattern[str], Format, str]] = [
+    (re.compile(pattern), format_, provider)
+    for pattern, format_, provider in (
+        (r"/chat/completions$", CHAT, "openai"),
+        (r"/responses$", RESPONSES, "openai"),
+        (r"/v1/messages$", MESSAGES, "anthropic"),
+        (r"/anthropic/models/([^/:]+):(?:streamR|r)awPredict$", MESSAGES, "gcp.vertex_ai"),
+        (
+            r"/model/([^/]*anthropic\.[^/]+)/invoke(?:-with-response-stream)?$",
+            MESSAGES,
+            "aws.bedrock",
+        ),
+        (r"/([^/:]+):(?:streamG|g)enerateContent$", GENERATE_WIRE, "gcp.gemini"),
+        (r"/model/(.+)/converse(?:-stream)?$", CONVERSE, "aws.bedrock"),
+    )
+]
+_STREAMING_PATH = re.compile(r"(:stream\w+|-stream)$")
+
+
+def patch(module: ModuleType) -> None:
+    replace_method(module, "HTTPHandler.post", sending(partial(_intercept, False)))
+    replace_method(module, "AsyncHTTPHandler.post", sending_async(partial(_intercept, True)))
+
+
+def _intercept(
+    is_async: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call | None:
+    endpoint = None
+    with contained("reading a request"):
+        url = str(kwargs["url"] if "url" in kwargs else args[1]).partition("?")[0]
+        routes = ((m, form, name) for pattern, form, name in _ROUTES if (m := pattern.search(url)))
+        route = next(routes, None)
+        carrier = next((key for key in ("json", "data", "content") if kwargs.get(key)), "json")
+        if route is None or not isinstance(kwargs.get(carrier), (dict, str, bytes)):
+            return None
+        match, format_, provider = route
+        sent = kwargs[carrier] if isinstance(kwargs[carrier], dict) else json.loads(kwargs[carrier])
+        model = unquote(match[1]) if match.groups() else None
+        body = {**sent, "model": model, "modelId": model} if model else sent
+        stream = body.get("stream") is True or bool(_STREAMING_PATH.search(url))
+        editable = not _is_signed(kwargs.get("headers") or {})
+        endpoint = endpoint_at(url[: match.start()], provider)
+    if endpoint is None:
+        return None
+    exchange, changes = begin(run, format_, body, endpoint, stream=stream, editable=editable)
+    if changes:
+        with contained("editing a request"):
+            edited = sent | changes
+            kwargs = {**kwargs, carrier: edited if sent is kwargs[carrier] else json.dumps(edited)}
+    return Call(args, kwargs, exchange, partial(watch_response, stream=stream, is_async=is_async))
+
+
+def _is_signed(headers: Mapping[str, str]) -> bool:
+    """AWS's signature covers the body, which therefore must stay as it is."""
+    return any(
+        k.lower() == "authorization" and str(v).startswith("AWS4") for k, v in headers.items()
+    )

@@ -1,0 +1,91 @@
+"""Beside other instrumentation, tokens and tool calls count once."""
+
+import anthropic
+import pytest
+from opentelemetry.instrumentation.genai.anthropic import AnthropicInstrumentor
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from support.loops import make_loop
+from support.wire import Turn, calling
+
+import roundtrace
+
+CLAUDE = {
+    "model": "claude-sonnet-4-5",
+    "max_tokens": 99,
+    "messages": [{"role": "user", "content": "Hi"}],
+}
+
+
+def tokens(spans):
+    return sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in spans)
+
+
+def tracing_client(model, provider):
+    return anthropic.Anthropic(
+        api_key="fake", base_url=model.url, open_telemetry={"tracer_provider": provider}
+    )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "decorate", [lambda function: function, roundtrace.tool], ids=["inferred", "decorated"]
+)
+def test_anthropics_own_tracing_and_tool_runner(decorate, stream, model, captured):
+    def search(query: str) -> str:
+        """Looks things up."""
+        return "found"
+
+    client = tracing_client(model, captured.tracer_provider)
+    model.plays(calling(query="a"), calling(query="b"), Turn())
+    with roundtrace.run("runner"):
+        client.beta.messages.tool_runner(
+            **CLAUDE, tools=[anthropic.beta_tool(decorate(search))], stream=stream
+        ).until_done()
+    assert (len(captured.spans), len(captured.rounds), len(captured.tools)) == (6, 3, 2)
+    assert {span.parent_id for span in captured.spans[1:]} == {captured.runs[0].span_id}
+    assert tokens(captured.spans) == 300
+    # The SDK still propagates the trace, now with the round as the parent.
+    assert f"{captured.rounds[0].span_id:016x}" in model.requests[0].headers["traceparent"]
+
+
+def test_anthropics_other_spans_are_left_alone(model, captured):
+    client = tracing_client(model, captured.tracer_provider)
+    client.messages.create(**CLAUDE)
+    with roundtrace.run("counting"):
+        client.messages.count_tokens(model=CLAUDE["model"], messages=CLAUDE["messages"])
+        assert (
+            tracing_client(model, TracerProvider(shutdown_on_exit=False))
+            ._tracer.start_span("anthropic.messages.tool_runner")
+            .is_recording()
+        )
+    assert [span.name for span in captured.spans] == [
+        "anthropic.messages.create",
+        "invoke_agent counting",
+        "anthropic.messages.count_tokens",
+    ]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("name", "instrumentor"),
+    [
+        ("chat", OpenAIInstrumentor),
+        ("responses", OpenAIInstrumentor),
+        ("messages", AnthropicInstrumentor),
+    ],
+)
+def test_the_official_instrumentation(name, instrumentor, stream, model, clients, captured):
+    instrumentor().instrument(
+        tracer_provider=captured.tracer_provider, meter_provider=captured.meter_provider
+    )
+    try:
+        loop = make_loop(clients, name, stream=stream)
+        model.plays(calling(), Turn())
+        clients.run(roundtrace.agent(loop.run)(lambda *_: "found"))
+        assert (len(captured.spans), tokens(captured.spans)) == (4, 200)
+        assert "gen_ai.client.token.usage" not in captured.metrics
+        clients.run(loop.run(None))  # outside a run, it works as before
+        assert tokens(captured.spans) == 300
+    finally:
+        instrumentor().uninstrument()

@@ -1,0 +1,101 @@
+"""The `roundtrace` command, the terminal tree and the examples."""
+
+import io
+
+import pytest
+from rich.console import Console
+from support.examples import check_example
+from support.receiver import run_python
+
+import roundtrace
+from roundtrace._console import TreePrinter
+
+
+def command(*arguments, **settings):
+    return run_python("-m", "roundtrace", *arguments, **settings)
+
+
+@pytest.mark.parametrize("name", ["openai", "anthropic", "gemini", "bedrock"])
+def test_example(name, project, model):
+    check_example(project / "examples" / f"{name}_agent.py", model)
+
+
+def test_the_demo_prints_five_runs_and_exports_them(receiver):
+    output = command("demo", env={"COLUMNS": "200", **receiver.env}).stdout
+    assert output.startswith("The model is scripted")
+    for shown in (
+        "completed",
+        "repeat notice",
+        "tool refusal",
+        "round warning",
+        "model refusal (declined)",
+    ):
+        assert shown in output
+    assert "at least $" in next(
+        line for line in output.splitlines() if line.startswith("cancelled")
+    )
+    assert receiver.total("roundtrace.runs") == 5
+    assert sum(span.name.startswith("invoke_agent") for span in receiver.spans) == 5
+
+
+def test_traffic_follows_the_refusal_rate(receiver):
+    output = command(
+        "demo", "--traffic", "--duration", "1", "--refusal-rate", "100%", env=receiver.env
+    ).stdout
+    rounds = receiver.total("roundtrace.rounds")
+    assert rounds
+    assert f"{rounds} rounds, {rounds} model refusals" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--traffic"], "OTEL_EXPORTER_OTLP_ENDPOINT"),
+        (["--traffic", "--refusal-rate", "30"], "0.3 or 30%"),
+        (["--traffic", "--duration", "0"], "seconds"),
+        (["--refusal-rate", "0.5"], "--traffic"),
+    ],
+)
+def test_bad_arguments_name_their_cause(arguments, cause):
+    done = command("demo", *arguments, check=False)
+    assert done.returncode
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("receiver", ["http", "grpc"], indirect=True)
+def test_doctor_on_a_working_endpoint(receiver):
+    output = command("doctor", env=receiver.env).stdout
+    assert output.count(": accepted") == 2
+    assert output.count(": hooked") >= 5
+    assert (len(receiver.trace_requests), len(receiver.metric_requests), receiver.spans) == (
+        1,
+        1,
+        [],
+    )
+
+
+def test_doctor_on_a_refusing_endpoint_keeps_its_password_secret(receiver):
+    receiver.status = 401
+    endpoint = receiver.url.replace("//", "//user:hunter2@")
+    done = command("doctor", env={"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}, check=False)
+    assert done.returncode == 1
+    assert "NOT accepted" in done.stdout
+    assert "401" in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr
+
+
+def test_the_tree_shows_names_as_text_and_nests_through_other_spans(captured):
+    screen = io.StringIO()
+    captured.tracer_provider.add_span_processor(TreePrinter(Console(file=screen, width=200)))
+    with (
+        roundtrace.run("outer"),
+        captured.tracer_provider.get_tracer("app").start_as_current_span("step"),
+        roundtrace.run("[bold]inner") as run,
+        run.round(provider="acme", model="m1") as round_,
+    ):
+        round_.finish(tool_calls=[roundtrace.ToolCall("\x1b[2Jwipe\n:smile:")])
+    lines = screen.getvalue().splitlines()
+    assert [line.split("  ")[0] for line in lines[:2]] == ["outer", "└── [bold]inner"]
+    assert r"tool \x1b[2Jwipe\n:smile:" in lines[3]
+    assert len(lines) == 4

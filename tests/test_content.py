@@ -1,0 +1,207 @@
+"""Content: absent by default; valid, bounded and free of binary data when on."""
+
+import base64
+import json
+import random
+from contextlib import suppress
+
+import pytest
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from support.loops import ONE_PER_API, PIXELS, make_loop
+from support.shared import needs_schemas, validate_content
+from support.wire import Turn, calling
+
+import roundtrace
+
+INPUT, OMITTED = "gen_ai.input.messages", "roundtrace.round.omitted_messages"
+
+
+def exported(captured):
+    encoded = encode_spans(captured._exporter.get_finished_spans()).SerializeToString()
+    ExportTraceServiceRequest.FromString(encoded)  # fails if nested too deeply
+    return encoded
+
+
+def secret_run(name, stream, model, clients, **options):
+    @roundtrace.tool
+    def fetch(query):
+        raise ValueError("SECRET-exception")
+
+    def execute(tool, arguments):
+        return fetch(**arguments) if tool == "fetch" else {"x": "SECRET-result"}
+
+    calls = [("search", {"query": "SECRET-argument"}), ("fetch", {"query": "SECRET-argument"})]
+    model.plays(Turn("SECRET-reply", calls), Turn(status=500, error={"message": "SECRET-error"}))
+    loop = make_loop(clients, name, stream=stream)
+    with suppress(Exception), roundtrace.run("private", **options):
+        execute = lambda tool, arguments: (
+            fetch(**arguments) if tool == "fetch" else {"x": "SECRET-result"}
+        )
+        clients.run(loop.run(execute, [loop.user("SECRET-prompt")]))
+    assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", ONE_PER_API)
+def test_by_default_no_exported_field_holds_content(name, stream, model, clients, captured):
+    secret_run(name, stream, model, clients)
+    assert len(captured.spans) == 5
+    assert b"SECRET" not in exported(captured)
+    assert "SECRET" not in str(captured.metrics)
+
+
+@needs_schemas
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", ONE_PER_API)
+def test_captured_content(name, stream, model, clients, captured):
+    secret_run(name, stream, model, clients, capture_content=True)
+    first, second = captured.rounds
+    for span in first, second:
+        validate_content(span)
+    assert first.attributes[INPUT] == [
+        {"role": "user", "parts": [{"type": "text", "content": "SECRET-prompt"}]}
+    ]
+    text, call, _ = first.attributes["gen_ai.output.messages"][0]["parts"]
+    assert (text["content"], call["arguments"]) == ("SECRET-reply", {"query": "SECRET-argument"})
+    assert [tool["name"] for tool in first.attributes["gen_ai.tool.definitions"]] == [
+        "search",
+        "fetch",
+        "poll",
+    ]
+    assert "gen_ai.output.messages" not in second.attributes
+    tools = {tool.attributes["gen_ai.tool.name"]: tool for tool in captured.tools}
+    assert "SECRET-result" in str(tools["search"].attributes["gen_ai.tool.call.result"])
+    assert tools["fetch"].attributes["gen_ai.tool.call.arguments"] == {"query": "SECRET-argument"}
+    assert tools["fetch"].events[0].attributes["exception.message"] == "SECRET-exception"
+    assert PIXELS.encode() not in exported(captured)
+
+
+@pytest.mark.parametrize("variable", ["CAPTURE_CONTENT", "CAPTURE_MESSAGE_CONTENT"])
+@pytest.mark.parametrize(
+    ("value", "option", "expected"),
+    [
+        ("SPAN_ONLY", None, True),
+        (" span_and_event ", None, True),
+        ("EVENT_ONLY", None, False),
+        ("NO_CONTENT", None, False),
+        ("true", None, False),
+        ("SPAN_ONLY", False, False),
+        ("NO_CONTENT", True, True),
+    ],
+)
+def test_the_standard_variables(variable, value, option, expected, monkeypatch, captured, caplog):
+    monkeypatch.setenv(f"OTEL_INSTRUMENTATION_GENAI_{variable}", value)
+    with (
+        roundtrace.run("env", capture_content=option) as run,
+        run.round(provider="acme", input="Hi"),
+    ):
+        pass
+    assert (INPUT in captured.rounds[0].attributes) == expected
+    assert ("use SPAN_ONLY" in caplog.text) == (value == "true")
+
+
+def long_run(name, rounds, model, clients, before_request=None, **options):
+    model.reset()
+    model.plays(*(calling(query=str(n)) for n in range(rounds)), Turn())
+    with roundtrace.testing.capture() as captured, roundtrace.run("long", **options):
+        clients.run(
+            make_loop(clients, name).run(lambda *_: "word " * 400, before_request=before_request)
+        )
+    return captured
+
+
+@pytest.mark.parametrize("name", ONE_PER_API)
+def test_a_long_run_records_each_message_about_once_and_loses_none(name, model, clients):
+    brief = long_run(name, 20, model, clients, capture_content=True)
+    full = long_run(name, 20, model, clients, capture_content="full")
+    conversation = []
+    for short, whole in zip(brief.rounds, full.rounds, strict=True):
+        conversation = conversation[: short.attributes.get(OMITTED, 0)] + short.attributes[INPUT]
+        assert conversation == whole.attributes[INPUT]
+        assert OMITTED not in whole.attributes
+    assert OMITTED not in brief.rounds[2].attributes
+    assert len(brief.rounds[-1].attributes[INPUT]) <= 3
+
+
+def test_a_message_edited_in_place_is_recorded_again(model, clients):
+    def clear_an_old_result(history):
+        if len(history) == 21:
+            history[4]["content"][0]["content"] = "[cleared]"
+        return history
+
+    last = long_run(
+        "messages", 10, model, clients, clear_an_old_result, capture_content=True
+    ).rounds[-1]
+    assert last.attributes[OMITTED] == 4
+    assert last.attributes[INPUT][0]["parts"][0]["response"] == "[cleared]"
+
+
+def test_side_calls_do_not_make_the_main_conversation_repeat(model, clients):
+    def summarise(history):
+        with roundtrace.current_run().round(
+            provider="acme", input=[history[0], f"Summary {len(history)}"]
+        ):
+            return history
+
+    captured = long_run("chat", 12, model, clients, summarise, capture_content=True)
+    assert len(captured.rounds[-1].attributes[INPUT]) == 2
+
+
+@needs_schemas
+def test_200_messages_and_50_tools_drop_no_attribute(model, clients, captured):
+    messages = [{"role": "user", "content": f"message {n} " * 200} for n in range(200)]
+    tools = [{"type": "function", "function": {"name": f"tool_{n}"}} for n in range(50)]
+    with roundtrace.run("big", capture_content=True):
+        clients.get("openai").chat.completions.create(
+            model="gpt-4o", messages=messages, tools=tools
+        )
+    attributes = captured.rounds[0].attributes
+    validate_content(captured.rounds[0])
+    assert not any(span.dropped_attributes for span in captured._exporter.get_finished_spans())
+    assert (attributes["gen_ai.request.model"], attributes["gen_ai.usage.input_tokens"]) == (
+        "gpt-4o",
+        100,
+    )
+    assert len(attributes[INPUT]) + attributes["roundtrace.round.dropped_messages"] == 200
+    assert attributes[INPUT][-1]["parts"][0]["content"].startswith("message 199")
+    assert len(exported(captured)) < 300 * 1024
+
+
+def nested(depth):
+    value = "core"
+    for _ in range(depth):
+        value = {"inner": value}
+    return value
+
+
+def cyclic():
+    value = []
+    value += [value] * 5
+    return value
+
+
+NOISE = base64.b64encode(random.Random(4).randbytes(3000)).decode()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: "é" * 10_000_000,
+        lambda: list(range(1_000_000)),
+        lambda: {str(n): "x" * 50_000 for n in range(500)},
+        lambda: nested(5000),
+        lambda: json.dumps(nested(200)),
+        cyclic,
+        lambda: {"": 10**5000, 3: float("nan"), "half": "\ud83d", "object": object()},
+        lambda: [b"\0" * 99, NOISE, f"see data:image/png;base64,{NOISE}"],
+    ],
+)
+def test_awkward_values_export_within_the_limits(make, captured):
+    value = make()
+    with roundtrace.run("awkward", capture_content=True):
+        assert roundtrace.tool(lambda given: given)(value) is value
+    encoded = exported(captured)
+    assert len(encoded) < 2 * 300 * 1024
+    assert NOISE[:50].encode() not in encoded
+    assert encoded.count(b"gen_ai.tool.call.") == 2

@@ -1,0 +1,248 @@
+"""Where telemetry goes, each case in a process of its own."""
+
+import pytest
+from support.examples import provider_environment
+from support.receiver import run_program
+
+from roundtrace._telemetry.destination import destination
+
+AGENT = """
+import roundtrace
+
+@roundtrace.agent
+def work(rounds=1, text="Hi"):
+    for _ in range(rounds):
+        with roundtrace.current_run().round(provider="acme", model="m1", input=text) as round_:
+            round_.finish(usage=roundtrace.Usage(10, 2))
+    return roundtrace.current_run().usage.input_tokens
+"""
+BOTH_PROTOCOLS = pytest.mark.parametrize("receiver", ["http", "grpc"], indirect=True)
+
+
+def program(rest, **settings):
+    lines = [line.removeprefix(" " * 8) for line in rest.splitlines()]
+    return run_program(AGENT + "\n".join(lines), **settings)
+
+
+@BOTH_PROTOCOLS
+def test_the_decorator_and_one_variable_are_enough(receiver, model):
+    source = """
+        import roundtrace
+
+        @roundtrace.agent
+        def ask():
+            import openai  # only now, after the hooks went in
+            client = openai.OpenAI()
+            client.chat.completions.create(model="gpt-4o", messages=[])
+            return client.chat.completions.create(model="gpt-4o", messages=[], stream=True)
+
+        left_open = ask()
+    """
+    done = run_program(source, env=receiver.env | provider_environment(model.url))
+    assert done.stdout + done.stderr == ""
+    assert sorted(span.name for span in receiver.spans) == [
+        "chat gpt-4o",
+        "chat gpt-4o",
+        "invoke_agent ask",
+    ]
+    assert receiver.total("roundtrace.rounds") == 2
+    assert receiver.total("gen_ai.client.inference.usage.input_tokens") == 100
+
+
+def test_importing_touches_nothing():
+    source = """
+        import sys, threading
+        from concurrent.futures import ThreadPoolExecutor
+        submit, finders = ThreadPoolExecutor.submit, list(sys.meta_path)
+        import roundtrace
+        roundtrace.agent(print)
+        heavy = ("openai", "anthropic", "google.genai", "botocore")
+        heavy += ("genai_prices", "rich", "grpc", "opentelemetry.sdk")
+        print([name for name in heavy if name in sys.modules], threading.active_count())
+        print(ThreadPoolExecutor.submit is submit, sys.meta_path == finders)
+    """
+    assert run_program(source).stdout == "[] 1\nTrue True\n"
+
+
+def test_with_nowhere_to_send_there_is_one_hint_and_usage_still_works():
+    done = program("print(work(), work(2))")
+    assert done.stdout == "10 20\n"
+    (line,) = done.stderr.splitlines()
+    assert "OTEL_EXPORTER_OTLP_ENDPOINT" in line
+
+
+def test_the_applications_providers_win_even_if_set_later(receiver):
+    rest = """
+        from opentelemetry import metrics, trace
+        from roundtrace.testing import ALWAYS_ON, Captured
+        work()
+        own = Captured(ALWAYS_ON)
+        trace.set_tracer_provider(own.tracer_provider)
+        metrics.set_meter_provider(own.meter_provider)
+        work(3)
+        print(len(own.rounds), own.total("roundtrace.rounds"))
+    """
+    done = program(rest, env=receiver.env)
+    assert (done.stdout, done.stderr) == ("3 3\n", "")
+    assert (len(receiver.spans), receiver.total("roundtrace.rounds")) == (2, 1)
+
+
+def test_an_application_with_only_a_tracer_provider_still_gets_metrics(receiver):
+    rest = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        shop = Resource.create({"service.name": "shop"})
+        trace.set_tracer_provider(TracerProvider(resource=shop))
+        work()
+    """
+    program(rest, env=receiver.env)
+    assert (receiver.spans, receiver.total("roundtrace.rounds")) == ([], 1)
+    assert "shop" in str(receiver.metric_requests[0].resource_metrics[0].resource)
+
+
+def test_setup_twice_with_an_endpoint_and_the_console(receiver):
+    setup = f"roundtrace.setup(endpoint={receiver.url!r}, service_name='shop', console=True)\n"
+    done = program(f"{setup}work()\n{setup}work()")
+    assert (done.stdout, done.stderr.count("work  1 round")) == ("", 2)
+    assert (len(receiver.spans), receiver.total("roundtrace.runs")) == (4, 2)
+    assert "shop" in str(receiver.trace_requests[0].resource_spans[0].resource)
+
+
+def test_a_bad_variable_is_logged_by_a_run_and_raised_by_setup():
+    done = program(
+        "print(work(), flush=True)\nroundtrace.setup()",
+        env={"OTEL_EXPORTER_OTLP_ENDPOINT": "ftp://x"},
+        check=False,
+    )
+    assert done.stdout == "10\n"
+    assert "roundtrace exports nothing: the OTLP endpoint must start with http" in done.stderr
+    assert "ValueError: the OTLP endpoint must start with http" in done.stderr
+
+
+def test_an_sdk_without_the_interception_point_is_logged_once_and_left_alone():
+    rest = """
+        import sys, types
+        sys.modules["anthropic._base_client"] = module = types.ModuleType("anthropic._base_client")
+        module.BaseClient = module.SyncAPIClient = type("Client", (), {})
+        print(work(), work())
+    """
+    done = program(rest)
+    assert done.stdout == "10 10\n"
+    assert done.stderr.count("anthropic._base_client.SyncAPIClient.request") == 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (
+            {"ENDPOINT": "http://localhost:4318"},
+            ("http/protobuf", "http://localhost:4318/v1/traces"),
+        ),
+        (
+            {"ENDPOINT": ' "http://localhost:4318/" '},
+            ("http/protobuf", "http://localhost:4318/v1/traces"),
+        ),
+        ({"ENDPOINT": "localhost:4318"}, ("http/protobuf", "http://localhost:4318/v1/traces")),
+        (
+            {"ENDPOINT": "https://host/otlp/v1/traces"},
+            ("http/protobuf", "https://host/otlp/v1/traces"),
+        ),
+        ({"ENDPOINT": "http://host:4317"}, ("grpc", "http://host:4317")),
+        ({"ENDPOINT": "localhost:4317"}, ("grpc", "http://localhost:4317")),
+        ({"ENDPOINT": "host:4317"}, ("grpc", "host:4317")),
+        ({"ENDPOINT": "https://host", "PROTOCOL": "GRPC"}, ("grpc", "https://host")),
+        (
+            {"ENDPOINT": "http://a:4317", "TRACES_ENDPOINT": "http://b/in"},
+            ("http/protobuf", "http://b/in"),
+        ),
+        ({"ENDPOINT": ""}, None),
+        ({"METRICS_ENDPOINT": "http://b/in"}, None),
+    ],
+)
+def test_the_spellings_of_an_endpoint(variables, expected, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value)
+    assert destination("traces") == expected
+
+
+@BOTH_PROTOCOLS
+def test_no_batch_is_rejected_for_its_size(receiver):
+    rest = """
+        with roundtrace.defaults(capture_content=True):
+            with roundtrace.run("huge"):
+                roundtrace.tool(lambda: "x " * 5_000_000)()
+            work(1, "x " * 5_000_000)
+            for _ in range(100):
+                work(1, ["é " * 9_000] * 20)
+    """
+    program(rest, env=receiver.env)
+    assert len(receiver.spans) == 204
+    assert sum(request.ByteSize() for request in receiver.trace_requests) > 16 * 1024 * 1024
+
+
+def test_a_burst_loses_no_span(receiver):
+    done = program("for _ in range(500): work(20)", env=receiver.env)
+    assert (len(receiver.spans), receiver.total("roundtrace.rounds"), done.stderr) == (
+        10_500,
+        10_000,
+        "",
+    )
+
+
+def test_flush_for_a_process_that_is_frozen_or_killed(receiver):
+    done = program(
+        "import os\nwork()\nprint(roundtrace.flush(), flush=True)\nos._exit(0)", env=receiver.env
+    )
+    assert (done.stdout, len(receiver.spans), receiver.total("roundtrace.runs")) == ("True\n", 2, 1)
+
+
+@pytest.mark.parametrize("trouble", ["down", "hanging", 429, 500])
+def test_a_troubled_collector_changes_no_result_and_the_loss_is_logged(trouble, receiver):
+    receiver.status = trouble if isinstance(trouble, int) else 200
+    receiver.delay = 600 if trouble == "hanging" else 0
+    if trouble == "down":
+        receiver.stop()
+    # The exporter would wait 300 s by itself, far beyond the limit on this process.
+    env = receiver.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "300"}
+    done = program("print(work(3), roundtrace.flush(0.5))", env=env, timeout=60)
+    assert done.stdout == "30 False\n"
+    assert "roundtrace lost telemetry" in done.stderr or "roundtrace is losing spans" in done.stderr
+
+
+FORKS = {
+    "fork": """
+        import os, sys
+        for _ in range(2):
+            if (child := os.fork()) == 0:
+                work(2), work(2)
+                sys.exit()
+            os.waitpid(child, 0)
+    """,
+    "process": """
+        import multiprocessing
+        for _ in range(4):
+            child = multiprocessing.get_context("fork").Process(target=work, args=(2,))
+            child.start()
+            child.join()
+    """,
+    "pool": """
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, [2] * 4)
+    """,
+    "executor": """
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+            list(pool.map(work, [2] * 4))
+    """,
+}
+
+
+@BOTH_PROTOCOLS
+@pytest.mark.parametrize("kind", FORKS)
+def test_forked_workers_count_once_and_flush(kind, receiver):
+    program("work(5)\nroundtrace.flush()\nwork(1)" + FORKS[kind], env=receiver.env)
+    assert receiver.total("roundtrace.rounds") == 14
+    assert len({span.span_id for span in receiver.spans}) == len(receiver.spans) == 20

@@ -1,0 +1,265 @@
+"""`@roundtrace.tool`, and the repeat guard."""
+
+import asyncio
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pydantic
+import pytest
+from support.loops import ONE_PER_API, make_loop
+from support.wire import Turn, calling
+
+import roundtrace
+from roundtrace import RepeatGuard, ToolCall, ToolRefused
+
+
+def outcomes(captured):
+    return [span.attributes["roundtrace.tool.outcome"] for span in captured.tools]
+
+
+def ask_for(run, *calls):
+    with run.round(provider="acme") as round_:
+        round_.finish(
+            tool_calls=[ToolCall(n, arguments, f"id{i}") for i, (n, arguments) in enumerate(calls)]
+        )
+
+
+def test_outside_a_run_the_function_just_runs(captured):
+    @roundtrace.tool
+    def pages(count):
+        yield from range(count)
+
+    assert roundtrace.tool(lambda x: x + 1)(1) == 2
+    assert list(pages(2)) == [0, 1]
+    assert not captured.spans
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", ONE_PER_API)
+def test_a_decorated_call_has_one_exact_span(name, stream, model, clients, captured):
+    @roundtrace.tool
+    async def search(query, limit=5):
+        return "found"
+
+    model.plays(Turn(calls=[("search", {"query": "a"}), ("fetch", {})]), Turn())
+    with roundtrace.run("exact") as run:
+        loop = make_loop(clients, name, stream=stream)
+        clients.run(
+            loop.run(lambda tool, arguments: search(**arguments) if tool == "search" else "x")
+        )
+    spans = {span.attributes["gen_ai.tool.name"]: span.attributes for span in captured.tools}
+    assert len(captured.tools) == captured.total("roundtrace.tool_calls") == 2
+    assert (
+        spans["search"]["roundtrace.tool.inferred"],
+        spans["fetch"]["roundtrace.tool.inferred"],
+    ) == (False, True)
+    assert spans["search"].get("gen_ai.tool.call.id") == (None if name == "gemini" else "call_0_0")
+    assert run.count_of("search", '{ "query":"a" }') == 1
+
+
+def test_parallel_calls_in_a_pool_each_find_their_own_id(captured):
+    class Library:
+        @roundtrace.tool(name="search")
+        def find(self, query):
+            return query
+
+    with roundtrace.run("pool") as run, ThreadPoolExecutor(4) as pool:
+        ask_for(run, *(("search", {"query": f"q{n}"}) for n in range(8)))
+        for n in reversed(range(8)):
+            pool.submit(Library().find, f"q{n}").result()
+    assert [span.attributes["gen_ai.tool.call.id"] for span in captured.tools] == [
+        f"id{n}" for n in reversed(range(8))
+    ]
+    assert {span.parent_id for span in captured.tools} == {captured.runs[0].span_id}
+    assert run.count_of("search", {"query": "q3"}) == 1
+
+
+def test_arguments_that_a_framework_converted_still_match(captured):
+    class Query(pydantic.BaseModel):
+        text: str
+        limit: int = 5
+
+    @roundtrace.tool
+    def search(context, query):
+        return query
+
+    with roundtrace.run("typed") as run:
+        ask_for(
+            run,
+            ("search", {"query": {"text": "a"}}),
+            ("search", {"query": {"text": "b"}}),
+            ("search", {"text": "c"}),
+        )
+        for text in "cba":
+            search(object(), Query(text=text))
+    assert [span.attributes["gen_ai.tool.call.id"] for span in captured.tools] == [
+        "id2",
+        "id1",
+        "id0",
+    ]
+
+
+def test_a_raising_tool_is_refused_by_an_exception_that_the_same_handler_catches(captured):
+    class ServiceDownError(OSError):
+        def __init__(self, status):
+            super().__init__("down")
+            self.status = status
+
+    ran, caught = [], []
+
+    @roundtrace.tool
+    def fetch(url):
+        ran.append(url)
+        raise ServiceDownError(503)
+
+    with roundtrace.run("stubborn", repeats=RepeatGuard()):
+        for url in ["a"] * 6 + ["b"]:
+            try:
+                fetch(url)
+            except ServiceDownError as error:
+                caught.append(error)
+    assert ran == ["a"] * 4 + ["b"]
+    assert [(isinstance(e, ToolRefused), e.status) for e in caught] == [(False, 503)] * 4 + [
+        (True, 503)
+    ] * 2 + [(False, 503)]
+    assert str(pickle.loads(pickle.dumps(caught[4]))).startswith('Not run: "fetch" keeps failing')
+    assert outcomes(captured) == ["error"] * 4 + ["refused"] * 2 + ["error"]
+    assert captured.tools[4].events[0].attributes == {
+        "roundtrace.guard.reason": "repeated_failure",
+        "roundtrace.guard.applied": True,
+        "gen_ai.tool.name": "fetch",
+    }
+    assert captured.runs[0].attributes["roundtrace.run.tool_refusals"] == 2
+    assert captured.total("roundtrace.tool_calls", {"roundtrace.tool.outcome": "refused"}) == 2
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        lambda: pydantic.TypeAdapter(int).validate_python("x"),
+        b"\xff".decode,
+        lambda: (_ for _ in ()).throw(ExceptionGroup("g", [KeyError()])),
+    ],
+    ids=["final class", "fixed arguments", "group"],
+)
+def test_a_refusal_after_an_unusual_exception(failure, captured):
+    fetch = roundtrace.tool(failure)
+    with roundtrace.run("odd", repeats=RepeatGuard(refuse_failed_after=1)):
+        with pytest.raises((ValueError, ExceptionGroup)):
+            fetch()
+        with pytest.raises(ToolRefused, match="Not run"):
+            fetch()
+
+
+def test_the_refusal_leaves_the_way_the_last_failure_did(captured):
+    answers = iter([KeyError(), KeyError(), KeyError(), {"error": "no"}])
+
+    @roundtrace.tool(failed=lambda result: "error" in result)
+    async def fetch():
+        answer = next(answers)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    @roundtrace.agent(repeats=RepeatGuard())
+    async def work():
+        return [(await asyncio.gather(fetch(), return_exceptions=True))[0] for _ in range(5)]
+
+    *_, failure, refusal = asyncio.run(work())
+    assert failure == {"error": "no"}
+    assert refusal.startswith("Not run")
+
+
+def test_success_resets_the_failures_and_an_unknown_outcome_leaves_them(captured):
+    plan = ["fail"] * 3 + ["ok"] + ["fail"] * 3 + ["cancel", "fail", "ok"]
+    steps = iter(plan)
+
+    @roundtrace.tool(failed=lambda result: result == "fail")
+    def fetch():
+        if (step := next(steps)) == "cancel":
+            raise asyncio.CancelledError
+        return step
+
+    with roundtrace.run("mixed", repeats=RepeatGuard()):
+        for _ in plan:
+            try:
+                fetch()
+            except asyncio.CancelledError:
+                continue
+    assert outcomes(captured) == ["error"] * 3 + ["ok"] + ["error"] * 3 + [
+        "unknown",
+        "error",
+        "refused",
+    ]
+
+
+def test_a_call_that_succeeds_is_never_refused(captured):
+    search = roundtrace.tool(lambda: "same", name="search")
+    with roundtrace.run("steady", repeats=RepeatGuard()):
+        assert {search() for _ in range(20)} == {"same"}
+
+
+def test_watching_refuses_nothing_but_shows_what_it_would(captured):
+    fetch = roundtrace.tool(lambda: None, name="fetch", failed=lambda _: True)
+    with roundtrace.run("watcher"):
+        assert [fetch() for _ in range(5)] == [None] * 5
+    assert outcomes(captured) == ["error"] * 5
+    assert sorted(event.name for event in captured.events) == ["roundtrace.repeat_notice"] * 2 + [
+        "roundtrace.tool_refused"
+    ]
+    assert not any(event.attributes["roundtrace.guard.applied"] for event in captured.events)
+    assert captured.runs[0].attributes["roundtrace.run.tool_refusals"] == 0
+
+
+def test_a_broken_failed_function_leaves_the_outcome_unknown(captured, faults):
+    with roundtrace.run("sturdy"):
+        assert roundtrace.tool(lambda: 5, failed=lambda result: result["error"])() == 5
+    assert outcomes(captured) == ["unknown"]
+    assert len(faults.take()) == 1
+
+
+@pytest.mark.parametrize("name", ["messages", "gemini", "converse"])
+def test_an_undecorated_tool_takes_the_providers_error_flag(name, model, clients, captured):
+    model.plays(*[calling()] * 5, Turn())
+    with roundtrace.run("flagged", repeats=RepeatGuard()):
+        clients.run(make_loop(clients, name).run(lambda *_: 1 / 0))
+    assert outcomes(captured) == ["error"] * 5
+    (event,) = captured.tools[4].events
+    assert (event.name, event.attributes["roundtrace.guard.applied"]) == (
+        "roundtrace.tool_refused",
+        False,
+    )
+
+
+def test_an_ignored_poller_never_counts(model, clients, captured):
+    poll = roundtrace.tool(lambda: "pending", name="poll", failed=lambda _: True)
+    model.plays(*[calling("poll")] * 10, Turn())
+    with roundtrace.run("patient", repeats=RepeatGuard(ignore=["poll"])) as run:
+        clients.run(make_loop(clients, "chat").run(lambda *_: poll()))
+    assert (captured.events, run.count_of("poll")) == ([], 0)
+
+
+def test_a_loop_is_noticed_with_other_calls_between_and_its_keys_reordered(
+    model, clients, captured
+):
+    model.plays(
+        calling(a=1, b=2), calling(c=3), calling(b=2, a=1), calling(c=4), calling(a=1, b=2), Turn()
+    )
+    with roundtrace.run("circling", repeats=RepeatGuard()):
+        clients.run(make_loop(clients, "chat").run(lambda *_: "found"))
+    assert [len(span.events) for span in captured.rounds] == [0, 0, 0, 0, 0, 1]
+    assert captured.events[0].attributes == {
+        "roundtrace.guard.level": "notice",
+        "roundtrace.guard.count": 3,
+        "roundtrace.guard.applied": True,
+        "gen_ai.tool.name": "search",
+    }
+    assert captured.runs[0].attributes["roundtrace.run.repeat_notices"] == 1
+
+
+def test_guard_state_ends_with_the_run(captured):
+    fetch = roundtrace.tool(lambda: None, name="fetch", failed=lambda _: True)
+    for _ in range(3):
+        with roundtrace.run("fresh", repeats=RepeatGuard()):
+            assert (fetch(), fetch()) == (None, None)
+    assert not captured.events
