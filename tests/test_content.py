@@ -35,9 +35,6 @@ def secret_run(name, stream, model, clients, **options):
     model.plays(Turn("SECRET-reply", calls), Turn(status=500, error={"message": "SECRET-error"}))
     loop = make_loop(clients, name, stream=stream)
     with suppress(Exception), roundtrace.run("private", **options):
-        execute = lambda tool, arguments: (
-            fetch(**arguments) if tool == "fetch" else {"x": "SECRET-result"}
-        )
         clients.run(loop.run(execute, [loop.user("SECRET-prompt")]))
     assert len(model.requests) == 2
 

@@ -73,7 +73,10 @@ def _describe(span: ReadableSpan) -> Text:
         model = get(names.REQUEST_MODEL) or get(names.RESPONSE_MODEL) or get(names.PROVIDER)
         facts = [
             _duration(span),
-            _tokens(get(names.INPUT_TOKENS), get(names.OUTPUT_TOKENS)),
+            _tokens(
+                get(names.INPUT_TOKENS, get(names.ROUND_INPUT_TOKENS)),
+                get(names.OUTPUT_TOKENS, get(names.ROUND_OUTPUT_TOKENS)),
+            ),
             _cost(get(names.ROUND_COST)),
         ]
         cause = get(names.ROUND_REFUSAL_REASON) or get(names.ERROR_TYPE)

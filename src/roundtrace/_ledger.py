@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # How many messages without a wanted result end the search, besides one for each open call.
 _PATIENCE = 8
 _MAX_PATIENCE = 128
+_UNANSWERED = ToolResult()
 
 
 @dataclass(slots=True, eq=False)
@@ -184,7 +185,7 @@ class Ledger:
     def settle_rest(self, at: int) -> None:
         """End the calls that were never answered."""
         for call in list(self._open):
-            self._close(call, ToolResult(), at)
+            self._close(call, _UNANSWERED, at)
 
     def _match(self, result: ToolResult) -> Call | None:
         if result.id and result.id in self._open_by_id:
@@ -206,7 +207,8 @@ class Ledger:
             return
         del self._unclaimed[call.name][call]
         span = ToolSpan(self._run, call, self._run.context, inferred=True)
-        if call.past_limit:
+        # A call that is never answered may not be a tool at all, but a structured final answer.
+        if call.past_limit and result is not _UNANSWERED:
             span.report_refusal("round_limit", applied=False)
         elif call.key and self._repeats.should_refuse(call.key):
             span.report_refusal("repeated_failure", applied=False)

@@ -59,6 +59,7 @@ class Round:
             trace.SpanKind.CLIENT,
         )
         self.context = trace.set_span_in_context(self.span, parent)
+        self._parent_span = trace.get_current_span(parent)
         price_list.start_loading()
 
     @property
@@ -146,6 +147,8 @@ class Round:
         if not self.span.is_recording():
             return
         attributes = spans.reply_attributes(reply)
+        if spans.parent_holds_usage(self._parent_span, self.span):
+            attributes = spans.with_usage_renamed(attributes)
         attributes[names.ROUND_OUTCOME] = outcome
         if tool_names := self.tool_names():
             attributes[names.ROUND_TOOL_CALLS] = tool_names

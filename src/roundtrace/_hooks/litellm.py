@@ -66,7 +66,8 @@ def _intercept(
         model = unquote(match[1]) if match.groups() else None
         body = {**sent, "model": model, "modelId": model} if model else sent
         stream = body.get("stream") is True or bool(_STREAMING_PATH.search(url))
-        editable = not _is_signed(kwargs.get("headers") or {})
+        headers = kwargs.get("headers") or {}
+        editable = not _is_signed(headers)
         endpoint = endpoint_at(url[: match.start()], provider)
     if endpoint is None:
         return None
@@ -74,12 +75,17 @@ def _intercept(
     if changes:
         with contained("editing a request"):
             edited = sent | changes
-            kwargs = {**kwargs, carrier: edited if sent is kwargs[carrier] else json.dumps(edited)}
+            content = edited if sent is kwargs[carrier] else json.dumps(edited)
+            kept = {
+                name: value for name, value in headers.items() if name.lower() != "content-length"
+            }
+            kwargs = {**kwargs, carrier: content, "headers": kept}
     return Call(args, kwargs, exchange, partial(watch_response, stream=stream, is_async=is_async))
 
 
 def _is_signed(headers: Mapping[str, str]) -> bool:
-    """AWS's signature covers the body, which therefore must stay as it is."""
+    """A signature, such as AWS's, covers the body, which therefore must stay as it is."""
     return any(
-        k.lower() == "authorization" and str(v).startswith("AWS4") for k, v in headers.items()
+        k.lower() == "authorization" and str(v).startswith(("AWS4", "Signature"))
+        for k, v in headers.items()
     )

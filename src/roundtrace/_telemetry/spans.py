@@ -55,6 +55,30 @@ def reply_attributes(reply: Reply) -> Attributes:
     return attributes
 
 
+def parent_holds_usage(parent: Any, span: Any) -> bool:
+    """Pydantic AI puts a span with the usage around each call, and cannot be asked not to."""
+    scope = getattr(parent, "instrumentation_scope", None)
+    return (
+        scope is not None
+        and scope.name == "pydantic-ai"
+        and parent.attributes.get(names.OPERATION) == "chat"
+        and parent.resource is getattr(span, "resource", None)  # so from the same provider
+    )
+
+
+def with_usage_renamed(attributes: Attributes) -> Attributes:
+    """Keeps a round's totals out of any sum of `gen_ai.usage.*` over the trace."""
+    renamed = {
+        names.INPUT_TOKENS: names.ROUND_INPUT_TOKENS,
+        names.OUTPUT_TOKENS: names.ROUND_OUTPUT_TOKENS,
+    }
+    return {
+        renamed.get(name, name): value
+        for name, value in attributes.items()
+        if name in renamed or not name.startswith(names.USAGE_PREFIX)
+    }
+
+
 def mark_failed(span: Span, kind: str, error: BaseException | None, *, with_content: bool) -> None:
     """An exception's message quotes prompts and arguments, so it counts as content."""
     span.set_attribute(names.ERROR_TYPE, kind)
