@@ -16,12 +16,16 @@ CLAUDE = {
     "messages": [{"role": "user", "content": "Hi"}],
 }
 
+SDK_TRACES = hasattr(anthropic.Anthropic, "open_telemetry")
+
 
 def tokens(spans):
     return sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in spans)
 
 
 def tracing_client(model, provider):
+    if not SDK_TRACES:
+        return anthropic.Anthropic(api_key="fake", base_url=model.url)
     return anthropic.Anthropic(
         api_key="fake", base_url=model.url, open_telemetry={"tracer_provider": provider}
     )
@@ -45,10 +49,12 @@ def test_anthropics_own_tracing_and_tool_runner(decorate, stream, model, capture
     assert (len(captured.spans), len(captured.rounds), len(captured.tools)) == (6, 3, 2)
     assert {span.parent_id for span in captured.spans[1:]} == {captured.runs[0].span_id}
     assert tokens(captured.spans) == 300
-    # The SDK still propagates the trace, now with the round as the parent.
-    assert f"{captured.rounds[0].span_id:016x}" in model.requests[0].headers["traceparent"]
+    # An SDK that propagates the trace still does, now with the round as the parent.
+    propagated = model.requests[0].headers.get("traceparent", "")
+    assert (f"{captured.rounds[0].span_id:016x}" in propagated) == SDK_TRACES
 
 
+@pytest.mark.skipif(not SDK_TRACES, reason="this version of the SDK has no spans of its own")
 def test_anthropics_other_spans_are_left_alone(model, captured):
     client = tracing_client(model, captured.tracer_provider)
     client.messages.create(**CLAUDE)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 import anthropic
-import httpx2
 import openai
 import pytest
+from support.clients import httpx_of
 from support.model import Raw
 from support.shared import RECORDINGS, SCHEMAS, validate_content
 
@@ -30,14 +30,15 @@ def recorded(exchange):
 
 def replay_stainless(api, exchange, raw):
     reply = recorded(exchange)
+    httpx = httpx_of(anthropic if api == "anthropic-messages" else openai)
     headers = {"content-type": reply.content_type}
-    transport = httpx2.MockTransport(
-        lambda _: httpx2.Response(reply.status, headers=headers, content=iter([reply.content]))
+    transport = httpx.MockTransport(
+        lambda _: httpx.Response(reply.status, headers=headers, content=iter([reply.content]))
     )
     settings = {
         "api_key": "fake",
         "max_retries": 0,
-        "http_client": httpx2.Client(transport=transport),
+        "http_client": httpx.Client(transport=transport),
     }
     settings["base_url"] = re.split(r"/chat/completions|/responses|/v1/messages", exchange["url"])[
         0

@@ -6,12 +6,12 @@ import threading
 from contextlib import suppress
 
 import anthropic
-import httpx2
 import openai
 import pydantic
 import pytest
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from support import wire
+from support.clients import httpx_of
 from support.loops import LOOPS, ONE_PER_API, make_loop
 from support.model import Raw
 from support.wire import Turn, calling
@@ -569,11 +569,11 @@ def test_series_stay_bounded_whatever_the_model_invents(captured):
         body = wire.chat(
             Turn(calls=[(f"made_up_{serial}", {})] * 3, ids=["a", "b", "c"]), CHAT, False
         )
-        return httpx2.Response(200, json=body | ({"model": None} if serial % 2 else {}))
+        return httpx.Response(200, json=body | ({"model": None} if serial % 2 else {}))
 
-    serials = iter(range(1000))
+    serials, httpx = iter(range(1000)), httpx_of(openai)
     client = openai.OpenAI(
-        api_key="fake", http_client=httpx2.Client(transport=httpx2.MockTransport(answer))
+        api_key="fake", http_client=httpx.Client(transport=httpx.MockTransport(answer))
     )
     for _ in range(1000):
         with roundtrace.run("inventive"):

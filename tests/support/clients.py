@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import sys
 from contextlib import AsyncExitStack
 
 import anthropic
@@ -26,6 +27,12 @@ async def iterate(stream):
     else:
         for item in stream:
             yield item
+
+
+def httpx_of(sdk):
+    """The HTTP library that this version of an SDK is built on: httpx2, or httpx before it."""
+    packages = (base.__module__.partition(".")[0] for base in sdk.DefaultHttpxClient.__mro__)
+    return sys.modules[next(name for name in packages if name.startswith("httpx"))]
 
 
 class Clients:

@@ -19,7 +19,9 @@ async def search(query: str) -> str:
 @roundtrace.tool
 async def fetch_order(order_id: str) -> str:
     await asyncio.sleep(0.01)
-    raise LookupError(f"there is no order {order_id}")
+    if not order_id.isdigit():
+        raise LookupError(f"there is no order {order_id}")
+    return "Packed, and waiting for the carrier."
 
 
 _TOOLS: dict[str, Callable[..., Awaitable[str]]] = {"search": search, "fetch_order": fetch_order}
@@ -56,11 +58,13 @@ def _rounds_so_far(request: dict[str, Any]) -> int:
 def healthy(request: dict[str, Any]) -> Turn:
     if _rounds_so_far(request):
         return Turn("Your order ships tomorrow.")
-    return Turn(calls=(("search", {"query": "shipping times"}), ("search", {"query": "delays"})))
+    return Turn(
+        calls=(("search", {"query": "shipping times"}), ("fetch_order", {"order_id": "4017"}))
+    )
 
 
 def looping(request: dict[str, Any]) -> Turn:
-    if "Not run" in request["messages"][-1]["content"]:
+    if any("Not run" in (message["content"] or "") for message in request["messages"]):
         return Turn("I cannot find that order. Could you check the number?")
     return Turn(calls=(("fetch_order", {"order_id": "A-17"}),))
 

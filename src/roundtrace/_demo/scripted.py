@@ -1,14 +1,19 @@
 """A scripted model behind the real OpenAI SDK. Only the HTTP transport is replaced."""
 
 import asyncio
+import importlib
 import json
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-import httpx2
 import openai
+
+# The transport must come from the HTTP library that this version of the SDK is built on.
+httpx: Any = importlib.import_module(
+    "httpx" if openai.__version__.startswith(("1.", "2.")) else "httpx2"
+)
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,9 @@ async def _events(chunks: list[dict[str, Any]]) -> AsyncIterator[bytes]:
     yield b"data: [DONE]\n\n"
 
 
-def _response(request: dict[str, Any], turn: Turn) -> httpx2.Response:
+def _response(request: dict[str, Any], turn: Turn) -> Any:
     if turn.status != 200:
-        return httpx2.Response(turn.status, json={"error": {"message": "scripted failure"}})
+        return httpx.Response(turn.status, json={"error": {"message": "scripted failure"}})
     calls = [
         {
             "index": index,
@@ -67,20 +72,20 @@ def _response(request: dict[str, Any], turn: Turn) -> httpx2.Response:
     usage = _usage(request, message)
     if not request.get("stream"):
         choices = [{**choice, "message": message}]
-        return httpx2.Response(
+        return httpx.Response(
             200, json={**head, "object": "chat.completion", "choices": choices, "usage": usage}
         )
     head["object"] = "chat.completion.chunk"
     chunks = [{**head, "choices": [{**choice, "delta": message}]}]
     if request.get("stream_options", {}).get("include_usage"):
         chunks.append({**head, "choices": [], "usage": usage})
-    return httpx2.Response(
+    return httpx.Response(
         200, content=_events(chunks), headers={"content-type": "text/event-stream"}
     )
 
 
 def scripted_client(script: Script) -> openai.AsyncOpenAI:
-    async def answer(request: httpx2.Request) -> httpx2.Response:
+    async def answer(request: Any) -> Any:
         body = json.loads(request.content)
         turn = script(body)
         await asyncio.sleep(turn.seconds)
@@ -90,5 +95,5 @@ def scripted_client(script: Script) -> openai.AsyncOpenAI:
         api_key="scripted",
         base_url="https://scripted.invalid/v1",
         max_retries=0,
-        http_client=httpx2.AsyncClient(transport=httpx2.MockTransport(answer)),
+        http_client=httpx.AsyncClient(transport=httpx.MockTransport(answer)),
     )

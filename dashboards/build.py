@@ -1,0 +1,200 @@
+"""Generates the Grafana dashboards: `make dashboards`."""
+
+import json
+import sys
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import dashboard, table
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import dashboard as model
+from panels import (
+    JAEGER,
+    JaegerQuery,
+    bars,
+    choice,
+    count,
+    label_filter,
+    lines,
+    link,
+    quantiles,
+    ratio,
+    total,
+    traces,
+)
+
+ROUNDS, RUNS = "roundtrace_rounds_total", "roundtrace_runs_total"
+TOOL_CALLS, EVENTS = "roundtrace_tool_calls_total", "roundtrace_guard_events_total"
+COST = "roundtrace_cost_total"
+TOKENS = "gen_ai_client_inference_usage_{}_tokens_total".format
+MODEL, TOOL = "gen_ai_request_model", "gen_ai_tool_name"
+RUN_OUTCOME, ROUND_OUTCOME = "roundtrace_run_outcome", "roundtrace_round_outcome"
+APPLIED = "roundtrace_guard_applied"
+REFUSED_ROUND, REFUSED_CALL = f'{ROUND_OUTCOME}="refusal"', 'roundtrace_tool_outcome="refused"'
+
+# Jaeger tags that find the traces behind a series; a label's name stands for its value.
+ON_MODEL = {"gen_ai.request.model": MODEL}
+MODEL_REFUSALS = {"roundtrace.round.outcome": "refusal"}
+TOOL_REFUSALS = {"roundtrace.tool.outcome": "refused"}
+REPEATS = {"roundtrace.guard.level": "notice"}
+ROUND_LIMITS = {"roundtrace.run.outcome": "round_limit"}
+
+
+def board(title, *, one_agent=False):
+    filters = [
+        label_filter("service", "service_name", single=one_agent),
+        label_filter("agent", "gen_ai_agent_name", 'service_name=~"$service"', single=one_agent),
+        label_filter(
+            "model", MODEL, 'service_name=~"$service",gen_ai_agent_name=~"$agent"', single=one_agent
+        ),
+    ]
+    jaeger_url = (
+        dashboard.TextBoxVariable("jaeger")
+        .label("Jaeger UI")
+        .default_value("http://localhost:16686")
+    )
+    others = dashboard.DashboardLink("roundtrace").type(model.DashboardLinkType.DASHBOARDS)
+    return (
+        dashboard.Dashboard(title)
+        .uid(f"roundtrace-{title.split()[0].lower()}")
+        .tags(["roundtrace"])
+        .time("now-1h", "now")
+        .refresh("30s")
+        .link(others.tags(["roundtrace"]).keep_time(True))
+        .variables([*filters, jaeger_url])
+    )
+
+
+def with_panels(made, *panels):
+    for number, panel in enumerate(panels, 1):
+        made.with_panel(panel.id(number))
+    return made
+
+
+def overview():
+    whole = {"by": None, "window": "$__range"}
+    return with_panels(
+        board("Overview"),
+        total("Runs", count(RUNS, **whole)),
+        total("Rounds", count(ROUNDS, **whole)),
+        total("Input tokens", count(TOKENS("input"), **whole)),
+        total("Output tokens", count(TOKENS("output"), **whole)),
+        total("Cost", count(COST, **whole), "currencyUSD"),
+        total("Model refusals", count(ROUNDS, REFUSED_ROUND, **whole)),
+        bars(
+            "Runs by outcome",
+            count(RUNS, by=[RUN_OUTCOME]),
+            {"roundtrace.run.outcome": RUN_OUTCOME},
+        ),
+        quantiles("Rounds per run", "gen_ai_invoke_agent_inference_calls", "short"),
+        quantiles("Run latency", "gen_ai_invoke_agent_duration_seconds", "s"),
+        quantiles("Round latency", "gen_ai_client_inference_duration_seconds", "s", ON_MODEL),
+        quantiles(
+            "Time to first chunk",
+            "gen_ai_client_inference_time_to_first_chunk_seconds",
+            "s",
+            ON_MODEL,
+        ),
+        bars("Cost", count(COST, by=[MODEL]), ON_MODEL, "currencyUSD").description(
+            "From list prices. Rounds with unknown usage or an unknown model are not in it."
+        ),
+        bars("Input tokens", count(TOKENS("input"), by=[MODEL]), ON_MODEL),
+        bars("Output tokens", count(TOKENS("output"), by=[MODEL]), ON_MODEL),
+        lines(
+            "Share of input read from a cache",
+            ratio((TOKENS("cache_read_input"),), (TOKENS("input"),), by=[MODEL]),
+            ON_MODEL,
+        ),
+        bars(
+            "Rounds with unknown usage",
+            count("roundtrace_unknown_usage_rounds_total", by=[MODEL, ROUND_OUTCOME]),
+            ON_MODEL | {"roundtrace.round.outcome": ROUND_OUTCOME},
+        ).description("Chat streams report usage only when asked: set stream_usage=True."),
+    )
+
+
+def guards():
+    def events(name, *by):
+        return count(EVENTS, f'roundtrace_guard_event="{name}"', by=[*by, APPLIED])
+
+    reason = "roundtrace_round_refusal_reason"
+    on_tool = {"gen_ai.tool.name": TOOL}
+    return with_panels(
+        board("Guards and refusals"),
+        lines(
+            "Model refusal rate",
+            ratio((ROUNDS, REFUSED_ROUND), (ROUNDS,), by=[MODEL]),
+            ON_MODEL | MODEL_REFUSALS,
+        ).description("Rounds that the provider declined or blocked, over all rounds."),
+        lines(
+            "Tool refusal rate",
+            ratio((TOOL_CALLS, REFUSED_CALL), (TOOL_CALLS,), by=[TOOL]),
+            on_tool | TOOL_REFUSALS,
+        ).description("Calls that a guard declined to run, over all calls."),
+        bars(
+            "Model refusals by reason",
+            count(ROUNDS, REFUSED_ROUND, by=[reason]),
+            {"roundtrace.round.refusal_reason": reason},
+        ),
+        lines(
+            "Provider error rate",
+            ratio((ROUNDS, f'{ROUND_OUTCOME}="error"'), (ROUNDS,), by=[MODEL]),
+            ON_MODEL | {"roundtrace.round.outcome": "error"},
+        ),
+        bars(
+            "Round warnings",
+            events("round_warning", "roundtrace_guard_kind"),
+            {"roundtrace.guard.kind": "roundtrace_guard_kind"},
+        ),
+        bars("Round limit hits", events("round_limit"), ROUND_LIMITS),
+        bars(
+            "Repeat notices by tool", events("repeat_notice", TOOL), on_tool | REPEATS
+        ).description("applied=false: the guard only watched, or could not send its text."),
+        bars(
+            "Tool refusals by tool",
+            events("tool_refused", TOOL, "roundtrace_guard_reason"),
+            on_tool | {"roundtrace.guard.reason": "roundtrace_guard_reason"},
+        ).description("applied=false: the call would have been refused, but ran."),
+    )
+
+
+def runs():
+    shown = {
+        "all runs": {"gen_ai.operation.name": "invoke_agent"},
+        "model refusals": MODEL_REFUSALS,
+        "tool refusals": TOOL_REFUSALS,
+        "repeats": REPEATS,
+        "round limit": ROUND_LIMITS,
+        "errors": {"roundtrace.run.outcome": "error"},
+    }
+    opening = link(
+        "Show its rounds",
+        "/d/roundtrace-runs?${__url_time_range}&${service:queryparam}&${agent:queryparam}"
+        "&${model:queryparam}&${show:queryparam}&var-trace=${__data.fields.traceID}",
+    )
+    in_jaeger = link("Open in Jaeger", "${jaeger:raw}/trace/${__data.fields.traceID}", new_tab=True)
+
+    def found(title, tags):
+        search = JaegerQuery(
+            queryType="search",
+            service="$service",
+            tags=f'gen_ai.agent.name="$agent" {tags}',
+            limit=50,
+        )
+        panel = table.Panel().title(title).datasource(JAEGER).with_target(search)
+        return panel.data_links([opening, in_jaeger]).span(12).height(10)
+
+    return with_panels(
+        board("Runs", one_agent=True)
+        .with_variable(choice("show", shown))
+        .with_variable(dashboard.TextBoxVariable("trace").label("Trace id")),
+        found("Recent runs", "$show"),
+        found("Recent runs on $model", 'gen_ai.request.model="$model"'),
+        traces("Rounds of the chosen run", JaegerQuery(query="$trace")),
+    )
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "grafana"
+    for make in overview, guards, runs:
+        text = json.dumps(make().build(), cls=JSONEncoder, indent=1, sort_keys=True)
+        (folder / f"{make.__name__}.json").write_text(text + "\n")

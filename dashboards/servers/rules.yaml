@@ -1,0 +1,139 @@
+groups:
+  # One group, so that each rule sees the fresh results of those above it.
+  - name: roundtrace
+    rules:
+      # The thresholds. An alert needs its rate above the first, and its traffic at the second.
+      - record: roundtrace:threshold:model_refusal_rate
+        expr: vector(0.1)
+      - record: roundtrace:threshold:tool_refusal_rate
+        expr: vector(0.1)
+      - record: roundtrace:threshold:round_limit_rate
+        expr: vector(0.2)
+      - record: roundtrace:threshold:repeat_rate
+        expr: vector(0.2)
+      - record: roundtrace:threshold:provider_error_rate
+        expr: vector(0.1)
+      - record: roundtrace:threshold:least_rounds
+        expr: vector(20)
+      - record: roundtrace:threshold:least_tool_calls
+        expr: vector(10)
+      - record: roundtrace:threshold:least_runs
+        expr: vector(10)
+
+      # Exact counts for the last ten minutes. rate() and increase() miss all that a series holds
+      # when it first appears, and every new process starts new series. So each count is a series'
+      # latest value less its value before the window, or the whole of it if it is new or was reset.
+      - record: roundtrace:rounds:count10m
+        expr: |
+          sum by (service_name, gen_ai_agent_name, gen_ai_request_model, roundtrace_round_outcome) (
+            (last_over_time(roundtrace_rounds_total[10m]) - last_over_time(roundtrace_rounds_total[1h] offset 10m) >= 0)
+            or last_over_time(roundtrace_rounds_total[10m])
+          )
+      - record: roundtrace:tool_calls:count10m
+        expr: |
+          sum by (service_name, gen_ai_agent_name, gen_ai_tool_name, roundtrace_tool_outcome) (
+            (last_over_time(roundtrace_tool_calls_total[10m]) - last_over_time(roundtrace_tool_calls_total[1h] offset 10m) >= 0)
+            or last_over_time(roundtrace_tool_calls_total[10m])
+          )
+      - record: roundtrace:runs:count10m
+        expr: |
+          sum by (service_name, gen_ai_agent_name, roundtrace_run_outcome) (
+            (last_over_time(roundtrace_runs_total[10m]) - last_over_time(roundtrace_runs_total[1h] offset 10m) >= 0)
+            or last_over_time(roundtrace_runs_total[10m])
+          )
+      - record: roundtrace:guard_events:count10m
+        expr: |
+          sum by (service_name, gen_ai_agent_name, roundtrace_guard_event, roundtrace_guard_level) (
+            (last_over_time(roundtrace_guard_events_total[10m]) - last_over_time(roundtrace_guard_events_total[1h] offset 10m) >= 0)
+            or last_over_time(roundtrace_guard_events_total[10m])
+          )
+
+      - alert: ModelRefusalRateHigh
+        expr: |
+          sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (roundtrace:rounds:count10m{roundtrace_round_outcome="refusal"})
+          / (
+            sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (roundtrace:rounds:count10m)
+            >= scalar(roundtrace:threshold:least_rounds)
+          ) > scalar(roundtrace:threshold:model_refusal_rate)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A model is refusing an agent's requests
+          description: >-
+            Agent {{ $labels.gen_ai_agent_name }} of {{ $labels.service_name }}:
+            {{ $labels.gen_ai_request_model }} refused {{ $value | humanizePercentage }} of its rounds
+            in the last ten minutes.
+          runbook: docs/runbook.md#modelrefusalratehigh
+
+      - alert: ToolRefusalRateHigh
+        expr: |
+          sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (roundtrace:tool_calls:count10m{roundtrace_tool_outcome="refused"})
+          / (
+            sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (roundtrace:tool_calls:count10m)
+            >= scalar(roundtrace:threshold:least_tool_calls)
+          ) > scalar(roundtrace:threshold:tool_refusal_rate)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The guards are refusing calls to a tool
+          description: >-
+            Agent {{ $labels.gen_ai_agent_name }} of {{ $labels.service_name }}:
+            {{ $value | humanizePercentage }} of the calls to {{ $labels.gen_ai_tool_name }} were refused
+            in the last ten minutes.
+          runbook: docs/runbook.md#toolrefusalratehigh
+
+      - alert: RoundLimitRateHigh
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (roundtrace:runs:count10m{roundtrace_run_outcome="round_limit"})
+          / (
+            sum by (service_name, gen_ai_agent_name) (roundtrace:runs:count10m)
+            >= scalar(roundtrace:threshold:least_runs)
+          ) > scalar(roundtrace:threshold:round_limit_rate)
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent keeps reaching its round limit
+          description: >-
+            Agent {{ $labels.gen_ai_agent_name }} of {{ $labels.service_name }}:
+            {{ $value | humanizePercentage }} of its runs reached max_tool_rounds
+            in the last ten minutes.
+          runbook: docs/runbook.md#roundlimitratehigh
+
+      - alert: RepeatRateHigh
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (roundtrace:guard_events:count10m{roundtrace_guard_level="notice"})
+          / (
+            sum by (service_name, gen_ai_agent_name) (roundtrace:runs:count10m)
+            >= scalar(roundtrace:threshold:least_runs)
+          ) > scalar(roundtrace:threshold:repeat_rate)
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent is going in circles
+          description: >-
+            Agent {{ $labels.gen_ai_agent_name }} of {{ $labels.service_name }}:
+            {{ $value | printf "%.2f" }} repeat notices a run
+            in the last ten minutes.
+          runbook: docs/runbook.md#repeatratehigh
+
+      - alert: ProviderErrorRateHigh
+        expr: |
+          sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (roundtrace:rounds:count10m{roundtrace_round_outcome="error"})
+          / (
+            sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (roundtrace:rounds:count10m)
+            >= scalar(roundtrace:threshold:least_rounds)
+          ) > scalar(roundtrace:threshold:provider_error_rate)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: An agent's model calls are failing
+          description: >-
+            Agent {{ $labels.gen_ai_agent_name }} of {{ $labels.service_name }}:
+            {{ $value | humanizePercentage }} of its rounds on {{ $labels.gen_ai_request_model }} failed
+            in the last ten minutes.
+          runbook: docs/runbook.md#providererrorratehigh

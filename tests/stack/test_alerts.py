@@ -1,0 +1,35 @@
+"""The shipped rules, at their shipped timings, from the SDK to a webhook."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from stack.servers import eventually
+
+MODEL, TOOL, REPEATS = "ModelRefusalRateHigh", "ToolRefusalRateHigh", "RepeatRateHigh"
+
+
+def test_alerts_fire_for_the_right_traffic_and_resolve(stack, send):
+    send(stack.env, "healthy", healthy=40, refusing=1, looping=1, endless=1, overloaded=1)
+    send(stack.env, "quiet", refusing=1, overloaded=1)
+    send(stack.env, "surge", refusing=15, looping=4)  # a new process's first and only burst
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: send(stack.env, "short-lived", refusing=1), range(30)))
+
+    expected = {(MODEL, "surge"), (TOOL, "surge"), (REPEATS, "surge"), (MODEL, "short-lived")}
+    eventually(lambda: expected <= set(stack.notified("firing")), 180)
+    # Every other service's traffic is older than these, so it has had its chance to fire.
+    active = {
+        (a["labels"]["alertname"], a["labels"]["service_name"])
+        for a in stack.prometheus("alerts")["alerts"]
+    }
+    assert active == set(stack.notified("firing")) == expected
+    assert stack.notified("firing")[TOOL, "surge"]["annotations"]["description"] == (
+        "Agent support of surge: 20% of the calls to fetch_order were refused "
+        "in the last ten minutes."
+    )
+    assert stack.value('roundtrace:rounds:count10m{service_name="short-lived"}') == 30
+    refusals = 'roundtrace_rounds_total{roundtrace_round_outcome="refusal"}'
+    assert stack.value(f"rate({refusals}[10m])") == 0  # what a naive rule would have seen
+
+    send(stack.env, "surge", healthy=100)
+    recovered = {key for key in expected if key[1] == "surge"}
+    eventually(lambda: recovered == set(stack.notified("resolved")), 180)

@@ -1,0 +1,151 @@
+"""The rules under promtool, and the compose file under `docker compose config`."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+from stack.servers import BIN, PROJECT, SHIPPED
+
+WHO = {"service_name": "shop", "gen_ai_agent_name": "support"}
+ON_MODEL, ON_TOOL = {"gen_ai_request_model": "m1"}, {"gen_ai_tool_name": "fetch"}
+ROUNDS, CALLS, RUNS = (f"roundtrace_{name}_total" for name in ("rounds", "tool_calls", "runs"))
+
+# alert: the bad series, the good one, the culprit, the floor, the rate, the text at one half
+ALERTS = {
+    "ModelRefusalRateHigh": (
+        (ROUNDS, {"roundtrace_round_outcome": "refusal"}),
+        (ROUNDS, {"roundtrace_round_outcome": "answer"}),
+        ON_MODEL,
+        20,
+        10,
+        "m1 refused 50% of its rounds",
+    ),
+    "ProviderErrorRateHigh": (
+        (ROUNDS, {"roundtrace_round_outcome": "error"}),
+        (ROUNDS, {"roundtrace_round_outcome": "answer"}),
+        ON_MODEL,
+        20,
+        10,
+        "50% of its rounds on m1 failed",
+    ),
+    "ToolRefusalRateHigh": (
+        (CALLS, {"roundtrace_tool_outcome": "refused"}),
+        (CALLS, {"roundtrace_tool_outcome": "ok"}),
+        ON_TOOL,
+        10,
+        10,
+        "50% of the calls to fetch were refused",
+    ),
+    "RoundLimitRateHigh": (
+        (RUNS, {"roundtrace_run_outcome": "round_limit"}),
+        (RUNS, {"roundtrace_run_outcome": "completed"}),
+        {},
+        10,
+        20,
+        "50% of its runs reached max_tool_rounds",
+    ),
+    "RepeatRateHigh": (
+        ("roundtrace_guard_events_total", {"roundtrace_guard_level": "notice"}),
+        (RUNS, {}),
+        {},
+        10,
+        20,
+        "0.50 repeat notices a run",
+    ),
+}
+RULES = yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"][0]["rules"]
+
+
+def test_every_alert_has_cases_and_a_runbook_section():
+    alerts = {rule["alert"] for rule in RULES if "alert" in rule}
+    assert alerts == set(ALERTS)
+    assert all(f"\n## {alert}\n" in (PROJECT / "docs/runbook.md").read_text() for alert in alerts)
+
+
+@pytest.mark.parametrize("alert", ALERTS)
+def test_rule_under_promtool(alert, tmp_path):
+    bad, good, culprit, floor, percent, text = ALERTS[alert]
+    (rule,) = [rule for rule in RULES if rule.get("alert") == alert]
+    description = f"Agent support of shop: {text} in the last ten minutes."
+    firing = [
+        {
+            "exp_labels": WHO | culprit | rule["labels"],
+            "exp_annotations": rule["annotations"] | {"description": description},
+        }
+    ]
+
+    def case(name, shape, bad_count, total, expected):
+        """`shape` makes a series' values, one a minute, from its count."""
+        good_count = total - bad_count if bad[0] == good[0] else total
+        series = [
+            {
+                "series": metric
+                + "{"
+                + ",".join(f'{k}="{v}"' for k, v in (WHO | culprit | labels).items())
+                + "}",
+                "values": shape(count),
+            }
+            for (metric, labels), count in ((bad, bad_count), (good, good_count))
+        ]
+        checks = [
+            {"eval_time": at, "alertname": alert, "exp_alerts": alerts}
+            for at, alerts in expected.items()
+        ]
+        return {"name": name, "interval": "1m", "input_series": series, "alert_rule_test": checks}
+
+    half = floor // 2
+    cases = [
+        case(
+            "one export",
+            lambda n: f"_x19 {n}",
+            half,
+            floor,
+            {"19m30s": [], "21m": firing, "30m": []},
+        ),
+        case(
+            "a surge in an old series",
+            lambda n: f"1000x19 {1000 + n}x20",
+            half,
+            floor,
+            {"15m": [], "22m": firing, "31m": []},
+        ),
+        case("after a counter reset", lambda n: f"1000x19 {n}x20", half, floor, {"22m": firing}),
+        case("after a pause in exports", lambda _: "1000 _x29 1000x9", half, floor, {"33m": []}),
+        case("below the traffic floor", lambda n: f"{n}x9", half, floor - 1, {"5m": []}),
+        case("at the threshold", lambda n: f"{n}x9", percent, 100, {"5m": []}),
+    ]
+    tests = {
+        "rule_files": [str(SHIPPED / "rules.yaml")],
+        "evaluation_interval": "15s",
+        "tests": cases,
+    }
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
+    done = subprocess.run(
+        [BIN / "promtool", "test", "rules", tmp_path / "tests.yaml"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_compose_file():
+    compose = (
+        [BIN / "docker-compose"] if (BIN / "docker-compose").exists() else ["docker", "compose"]
+    )
+    resolved = subprocess.check_output(
+        [*compose, "--profile=demo", "config", "--format=json"], cwd=PROJECT
+    )
+    services = json.loads(resolved)["services"]
+    assert {"collector", "jaeger", "prometheus", "alertmanager", "grafana", "demo"} <= set(services)
+    for name, service in services.items():
+        assert name == "demo" or service["image"].count(".") >= 2, "pin a full version"
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
+        for mount in service.get("volumes", ()):
+            assert mount["type"] == "volume" or (
+                mount["read_only"] and (PROJECT / mount["source"]).exists()
+            )
+    grafana = services["grafana"]["environment"]
+    assert grafana["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
+    assert grafana["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"].endswith("/overview.json")
