@@ -21,7 +21,7 @@ async def settled(value):
 
 
 async def iterate(stream):
-    if hasattr(stream, "__aiter__"):
+    if hasattr(stream.__class__, "__aiter__"):  # a proxy offers both, but reports the real class
         async for item in stream:
             yield item
     else:

@@ -1,0 +1,121 @@
+"""`make bench`: prints the tables of docs/performance.md. `run.py [peers] [wide] [startup]`."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from workloads import COMPARED, WIDE
+
+HERE = Path(__file__).parent
+ENVIRONMENTS = Path.home() / ".cache" / "roundtrace-peers"
+PEERS = {
+    "official": [
+        "opentelemetry-instrumentation-genai-openai",
+        "opentelemetry-instrumentation-genai-anthropic",
+    ],
+    "OpenLLMetry": [
+        "opentelemetry-instrumentation-openai",
+        "opentelemetry-instrumentation-anthropic",
+    ],
+    "OpenInference": [
+        "openinference-instrumentation-openai",
+        "openinference-instrumentation-anthropic",
+    ],
+    "Logfire": ["logfire"],
+}
+# Anthropic's own spans would be in the bare runs too.
+QUIET = {"ANTHROPIC_OPEN_TELEMETRY": "false", "AWS_EC2_METADATA_DISABLED": "true"}
+PASSES, SECONDS = 1, "2"
+
+
+def python_of(side):
+    """A peer has an environment of its own, with the same provider SDKs as ours."""
+    if side not in PEERS:
+        return sys.executable
+    python, ready = ENVIRONMENTS / side / "bin" / "python", ENVIRONMENTS / side / "ready"
+    sdks = [f"{name}=={importlib.metadata.version(name)}" for name in ("openai", "anthropic")]
+    wanted = [*PEERS[side], *sdks, "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-common"]
+    if not ready.exists() or ready.read_text() != str(wanted):
+        venv.create(ENVIRONMENTS / side, with_pip=True, clear=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        ready.write_text(str(wanted))
+    return python
+
+
+def output_of(python, script, *arguments, env=None):
+    command = [python, HERE / script, *arguments]
+    return json.loads(subprocess.check_output(command, env=os.environ | QUIET | (env or {})))
+
+
+def measured(sides, workload):
+    """The median of several processes a side, taken in turns so that noise falls on all alike."""
+    passes = [
+        {side: output_of(python_of(side), "measure.py", side, workload, SECONDS) for side in sides}
+        for _ in range(PASSES)
+    ]
+    return {
+        side: sorted((p[side] for p in passes), key=lambda r: r["us"])[PASSES // 2]
+        for side in sides
+    }
+
+
+def row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    print("|---" + "|--:" * (len(cells) - 1) + "|")
+
+
+def peers():
+    sides = ["floor", "roundtrace", *PEERS]
+    for peer, packages in PEERS.items():
+        show = f"import importlib.metadata as m; print(m.version({packages[0]!r}))"
+        print(peer, subprocess.check_output([python_of(peer), "-c", show], text=True).strip())
+    header("Added CPU a round, in µs", *sides, "Of the best peer")
+    for workload, settings in COMPARED.items():
+        results = measured(sides, workload)
+        counts = {side: result["spans"] for side, result in results.items()}
+        assert min(counts.values()) == counts["roundtrace"] > 0, counts
+        for key, label, scale in (("us", workload, 1), ("bytes", "↳ kB exported a run", 1000)):
+            if key == "us" or settings.get("content"):
+                share = results["roundtrace"][key] / min(results[peer][key] for peer in PEERS)
+                row(
+                    label,
+                    *(f"{results[side][key] / scale:,.0f}" for side in sides),
+                    f"{share:.2f}x",
+                )
+
+
+def wide():
+    header("Workload", "Added CPU a round, in µs", "Rounds 5-24, then the last 20, before encoding")
+    for workload, settings in WIDE.items():
+        result = measured(["roundtrace"], workload)["roundtrace"]
+        growth = f"{result['early_us']:,.0f}, then {result['late_us']:,.0f}"
+        row(workload, f"{result['us']:,.0f}", growth if settings.get("rounds") == 500 else "")
+
+
+def startup():
+    from support.receiver import Receiver
+
+    header("First use, in ms", "Import", "First run", "Longest stall of the event loop")
+    for protocol in "http", "grpc":
+        receiver = Receiver(protocol)
+        runs = [output_of(sys.executable, "startup.py", env=receiver.env) for _ in range(5)]
+        receiver.stop()
+        row(
+            f"Own providers, {protocol}",
+            *(f"{sorted(run[key] for run in runs)[2]:.0f}" for key in runs[0]),
+        )
+
+
+if __name__ == "__main__":
+    tables = {"peers": peers, "wide": wide, "startup": startup}
+    for name in sys.argv[1:] or tables:
+        tables[name]()

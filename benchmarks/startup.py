@@ -1,0 +1,33 @@
+"""What the first use costs, in a new process whose SDK is warm. Prints JSON, in milliseconds."""
+
+import asyncio
+import json
+import time
+
+from workloads import Replay, Workload
+
+
+async def main():
+    replay = Replay(Workload(rounds=1, is_async=True))
+    await replay.loop.run(None)
+    replay.rewind()
+
+    started = time.perf_counter()
+    import roundtrace
+
+    imported = ticked = time.perf_counter()
+    first_run = asyncio.create_task(roundtrace.agent(replay.loop.run)(None))
+    longest_stall = 0
+    while not first_run.done():
+        await asyncio.sleep(0.001)
+        longest_stall = max(longest_stall, time.perf_counter() - ticked)
+        ticked = time.perf_counter()
+    await first_run
+    return {
+        "import": imported - started,
+        "first run": ticked - imported,
+        "longest stall": longest_stall,
+    }
+
+
+print(json.dumps({name: seconds * 1000 for name, seconds in asyncio.run(main()).items()}))

@@ -1,0 +1,193 @@
+"""The workloads, and real SDK clients whose transport replays them."""
+
+import io
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support import loops, wire
+from support.clients import AWS_KEYS, httpx_of
+
+MODELS = {
+    "chat": "gpt-4o",
+    "responses": "gpt-4o",
+    "messages": "claude-haiku-4-5",
+    "gemini": "gemini-2.5-flash",
+    "converse": "us.amazon.nova-pro-v1:0",
+}
+
+
+@dataclass
+class Workload:
+    api: str = "chat"
+    rounds: int = 10
+    chunks: int = 0
+    calls: int = 1
+    result_bytes: int = 40
+    content: bool = False
+    is_async: bool = False
+    style: str = "create"
+    """`raw` uses with_raw_response; `post` skips the SDK's own slow pass over the history."""
+    repeating: bool = False
+    sampled: bool = True
+    decorated_tools: bool = False
+    guards: bool = False
+    outside_a_run: bool = False
+    replies: list = field(default_factory=list)
+
+    def __post_init__(self):
+        request = {"model": MODELS[self.api], "stream_options": {"include_usage": True}}
+        for index in range(self.rounds):
+            last = index == self.rounds - 1
+            serial = index // 4 if self.repeating else index
+            calls = (
+                []
+                if last
+                else [("search", {"query": f"topic {serial} {n}"}) for n in range(self.calls)]
+            )
+            turn = wire.Turn("word" * max(self.chunks, 5), calls, reply_id=f"reply_{index}")
+            turn.ids = [f"call_{index}_{n}" for n in range(len(calls))]
+            reply = wire.REPLIES[self.api](turn, request, bool(self.chunks))
+            whole = "application/json", [json.dumps(reply).encode()]
+            self.replies.append(wire.encode_stream(self.api, reply) if self.chunks else whole)
+
+
+COMPARED = {
+    f"{provider}: {name}": {"api": api, **settings}
+    for provider, api in (("OpenAI Chat", "chat"), ("Anthropic", "messages"))
+    for name, settings in {
+        "10 rounds, a tool call each": {},
+        "200 chunks a round": {"chunks": 200},
+        "50 rounds, 2 kB results, content on": {
+            "rounds": 50,
+            "result_bytes": 2000,
+            "content": True,
+        },
+    }.items()
+}
+WIDE = {
+    **{f"{api}": {"api": api} for api in MODELS},
+    **{f"{api}, 200 chunks": {"api": api, "chunks": 200, "rounds": 4} for api in MODELS},
+    "chat, async": {"is_async": True},
+    "chat, async, 200 chunks": {"is_async": True, "chunks": 200, "rounds": 4},
+    "chat, raw response": {"style": "raw"},
+    "chat, raw response, 200 chunks": {"style": "raw", "chunks": 200, "rounds": 4},
+    "responses, raw response, 200 chunks": {
+        "api": "responses",
+        "style": "raw",
+        "chunks": 200,
+        "rounds": 4,
+    },
+    "chat, 200 chunks, content on": {"chunks": 200, "rounds": 4, "content": True},
+    "chat, 5,000 chunks": {"chunks": 5000, "rounds": 2},
+    "chat, @tool": {"decorated_tools": True},
+    "chat, guards acting": {"guards": True, "repeating": True, "decorated_tools": True},
+    "chat, 50 parallel calls": {"calls": 50, "rounds": 4, "style": "post"},
+    "chat, 50 parallel calls, @tool": {
+        "calls": 50,
+        "rounds": 4,
+        "style": "post",
+        "decorated_tools": True,
+    },
+    "chat, 1 MB results": {"result_bytes": 1_000_000, "rounds": 4},
+    "chat, 1 MB results, content on": {"result_bytes": 1_000_000, "rounds": 4, "content": True},
+    "chat, unsampled": {"sampled": False},
+    "chat, outside a run": {"outside_a_run": True},
+    "chat, 500 rounds": {"rounds": 500, "style": "post"},
+    "chat, 500 rounds, content on": {"rounds": 500, "style": "post", "content": True},
+    "chat, 500 rounds, guards acting": {
+        "rounds": 500,
+        "style": "post",
+        "guards": True,
+        "repeating": True,
+    },
+}
+
+
+class Replay:
+    """A tool loop on a real client. `rewind` starts the workload's replies again."""
+
+    def __init__(self, workload):
+        self._workload = workload
+        self.rewind()
+        client = getattr(self, f"_{workload.api}")()
+        kind = loops.LOOPS[workload.api][0]
+        self.loop = kind(self._styled(client), MODELS[workload.api], bool(workload.chunks))
+
+    def rewind(self):
+        self._replies = iter(self._workload.replies)
+
+    def _http_client(self, httpx):
+        async def later(frames):
+            for frame in frames:
+                yield frame
+
+        def answer(_):
+            content_type, frames = next(self._replies)
+            content = later(frames) if self._workload.is_async else iter(frames)
+            return httpx.Response(200, headers={"content-type": content_type}, content=content)
+
+        kind = httpx.AsyncClient if self._workload.is_async else httpx.Client
+        return kind(transport=httpx.MockTransport(answer))
+
+    def _chat(self):
+        import openai
+
+        kind = openai.AsyncOpenAI if self._workload.is_async else openai.OpenAI
+        return kind(api_key="fake", http_client=self._http_client(httpx_of(openai)))
+
+    _responses = _chat
+
+    def _messages(self):
+        import anthropic
+
+        return anthropic.Anthropic(
+            api_key="fake", http_client=self._http_client(httpx_of(anthropic))
+        )
+
+    def _gemini(self):
+        import httpx2
+        from google import genai
+
+        return genai.Client(
+            api_key="fake", http_options={"httpx_client": self._http_client(httpx2)}
+        )
+
+    def _converse(self):
+        import boto3
+        import urllib3
+        from botocore.awsrequest import AWSResponse
+
+        def answer(request, **_):
+            content_type, frames = next(self._replies)
+            body = urllib3.HTTPResponse(io.BytesIO(b"".join(frames)), preload_content=False)
+            return AWSResponse(request.url, 200, {"content-type": content_type}, body)
+
+        client = boto3.client("bedrock-runtime", **AWS_KEYS)
+        client.meta.events.register("before-send", answer)
+        return client
+
+    def _styled(self, client):
+        if self._workload.style == "create":
+            return client
+        from openai.types.chat import ChatCompletion
+
+        resource = (
+            client.responses if self._workload.api == "responses" else client.chat.completions
+        )
+
+        def create(**request):
+            if self._workload.style == "raw":
+                return resource.with_raw_response.create(**request).parse()
+            messages = request["messages"]
+            for index in range(max(len(messages) - self._workload.calls - 1, 0), len(messages)):
+                if not isinstance(messages[index], dict):
+                    messages[index] = messages[index].to_dict()
+            return client.post("/chat/completions", body=request, cast_to=ChatCompletion)
+
+        styled = SimpleNamespace(create=create)
+        return SimpleNamespace(responses=styled, chat=SimpleNamespace(completions=styled))
