@@ -9,9 +9,18 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
+RUN_COUNTS = [
+    "rounds",
+    "input_tokens",
+    "output_tokens",
+    "model_refusals",
+    "tool_refusals",
+    "repeat_notices",
+]
+
 
 class Side:
-    """By itself: hand-made run and tool spans, which the peers lack."""
+    """By itself: hand-made run and tool spans, which the peers lack, with the attributes of ours."""
 
     def __init__(self, workload, processor, reader):
         self.workload = workload
@@ -28,7 +37,13 @@ class Side:
         pass
 
     def run(self):
-        attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "benchmark"}
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": "benchmark",
+            "roundtrace.run.outcome": "completed",
+            "roundtrace.run.cost_usd": 0.01,
+            **{f"roundtrace.run.{name}": 1 for name in RUN_COUNTS},
+        }
         return self.tracer.start_as_current_span("invoke_agent benchmark", attributes=attributes)
 
     def tool(self, function):
@@ -39,6 +54,9 @@ class Side:
                 "gen_ai.tool.type": "function",
                 "gen_ai.tool.call.id": "call_0_0",
                 "gen_ai.agent.name": "benchmark",
+                "roundtrace.tool.inferred": False,
+                "roundtrace.tool.outcome": "ok",
+                "roundtrace.tool.repeat_count": 1,
             }
             with self.tracer.start_as_current_span(
                 "execute_tool search", attributes=attributes

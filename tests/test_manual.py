@@ -58,6 +58,15 @@ def test_a_bad_report_names_its_argument(bad, captured):
         round_.finish(**bad)
 
 
+def test_a_bad_count_is_named(captured):
+    with (
+        roundtrace.run("manual") as run,
+        run.round(provider="acme") as round_,
+        pytest.raises(ValueError, match="output_tokens"),
+    ):
+        round_.finish(usage=Usage(1, -1))
+
+
 @needs_schemas
 def test_any_content_is_captured_in_a_valid_shape(captured):
     given = [

@@ -53,7 +53,6 @@ def test_a_bad_option_raises_at_once_and_is_named(taker, option, value):
         (RepeatGuard, {"ignore": [print]}),
         (roundtrace.tool, {"name": ""}),
         (roundtrace.tool, {"failed": "error"}),
-        (roundtrace.Usage, {"input_tokens": -1}),
         (roundtrace.Price, {"input": float("nan"), "output": 1}),
     ],
 )

@@ -13,7 +13,7 @@ from ._recorder import start_span
 from ._records import GuardEvent, ToolCall, ToolOutcome, ToolResult
 from ._safety import contained
 from ._telemetry import content, names, spans
-from ._telemetry.backend import router
+from ._telemetry.metrics import NO_EXEMPLAR
 
 if TYPE_CHECKING:
     from ._state import RunState
@@ -53,7 +53,7 @@ class ToolSpan:
 
     def __init__(self, run: "RunState", call: Call, parent: Context, *, inferred: bool) -> None:
         self._run, self._call, self._inferred = run, call, inferred
-        self._backend = router.current()
+        self._backend = run.backend
         self._started_at = call.asked_at if inferred else time.time_ns()
         attributes = {
             names.OPERATION: "execute_tool",
@@ -68,7 +68,8 @@ class ToolSpan:
             attributes[names.TOOL_REPEAT_COUNT] = call.repeat_count
         name = f"execute_tool {call.name}"
         self._span = start_span(self._backend.tracer, name, parent, attributes, self._started_at)
-        self.context = trace.set_span_in_context(self._span, parent)
+        # An inferred span has no code to run inside it, and its duration deserves no exemplar.
+        self.context = NO_EXEMPLAR if inferred else trace.set_span_in_context(self._span, parent)
         if run.captures_content and self._span.is_recording():
             with contained("capturing a tool's arguments"):
                 self._span.set_attribute(names.TOOL_ARGUMENTS, content.tool_value(call.arguments))

@@ -1,13 +1,14 @@
 """`run.round(...)`: rounds of a provider that has no hook."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from types import TracebackType
 from typing import Any, Self, get_args
 
 from ._context import Frame, Scope
 from ._formats.base import short, text_part, view
 from ._formats.openai_chat import ChatFormat
-from ._options import require_text
+from ._options import require_count, require_text
 from ._recorder import Round
 from ._records import (
     UNKNOWN_USAGE,
@@ -112,6 +113,9 @@ class ManualRound:
             raise RuntimeError("finish() belongs inside `with run.round(...) as round_:`")
         if not isinstance(usage, Usage | None):
             raise ValueError(f"usage must be a roundtrace.Usage; got {type(usage).__name__}")
+        for name, tokens in asdict(usage or UNKNOWN_USAGE).items():
+            if tokens is not None:
+                require_count(name, tokens, 0)
         require_all("tool_calls", tool_calls, ToolCall)
         for call in tool_calls:
             require_text("a tool call's name", call.name)

@@ -17,7 +17,7 @@ def _require(valid: bool, option: str, expected: str, value: object) -> None:
         raise ValueError(f"{option} must be {expected}; got {value!r}")
 
 
-def _require_count(option: str, value: object, least: int) -> None:
+def require_count(option: str, value: object, least: int) -> None:
     _require(type(value) is int and value >= least, option, f"a whole number from {least}", value)
 
 
@@ -75,7 +75,7 @@ class RoundWarning(_Mergeable):
     )
 
     def __post_init__(self) -> None:
-        _require_count("remaining", self.remaining, 0)
+        require_count("remaining", self.remaining, 0)
         require_text("text", self.text)
         _require_flag("final_warning", self.final_warning)
         require_text("final_warning_text", self.final_warning_text)
@@ -96,7 +96,7 @@ class RepeatGuard(_Mergeable):
     def __post_init__(self) -> None:
         for option, least in ("notify_after", 2), ("escalate_after", 2), ("refuse_failed_after", 1):
             if getattr(self, option) is not None:
-                _require_count(option, getattr(self, option), least)
+                require_count(option, getattr(self, option), least)
         if self._gave("notify_after") and self._gave("escalate_after"):
             notify, escalate = self.notify_after, self.escalate_after
             in_order = notify is None or escalate is None or escalate > notify
@@ -143,7 +143,7 @@ class Settings:
 
 _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "name": require_text,
-    "max_tool_rounds": lambda option, value: _require_count(option, value, 1),
+    "max_tool_rounds": lambda option, value: require_count(option, value, 1),
     "warn": lambda option, value: _require(
         isinstance(value, RoundWarning), option, "a roundtrace.RoundWarning(...)", value
     ),

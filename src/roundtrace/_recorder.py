@@ -1,7 +1,5 @@
 """The life of a round. Every round, from any SDK and any call style, ends here exactly once."""
 
-import _thread
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -11,16 +9,23 @@ from opentelemetry.context import Context
 
 from ._errors import error_type, is_interruption
 from ._records import GuardEvent, RefusalReason, Reply, Request, RoundOutcome
-from ._safety import contained
+from ._safety import after_drop, contained
 from ._telemetry import content, names, spans
-from ._telemetry.backend import router
+from ._telemetry.backend import Backend
 from ._telemetry.prices import cost_of, price_list
+
+_NOTHING_YET = Reply()
 
 
 class RoundOwner(Protocol):
     name: str
     span_attributes: dict[str, Any]
     captures_content: bool
+
+    context: Context
+
+    @property
+    def backend(self) -> Backend: ...
 
     def round_ended(self, round_: "Round") -> None: ...
 
@@ -33,7 +38,7 @@ class Round:
         self.request = request
         self.read: Callable[[], Reply] = Reply
         """Gives the reply as far as it has arrived."""
-        self.reply = Reply()
+        self.reply = _NOTHING_YET
         self.outcome: RoundOutcome | None = None
         self.error: BaseException | None = None
         self.error_type: str | None = None
@@ -46,10 +51,8 @@ class Round:
         self._owner = owner
         self._once = [True]
 
-        self._backend = router.current()
-        attributes = spans.request_attributes(request)
-        attributes.update(owner.span_attributes)
-        attributes[names.ROUND_INDEX] = index
+        self._backend = owner.backend
+        attributes = spans.request_attributes(request, owner.span_attributes, index)
         self.span = start_span(
             self._backend.tracer,
             f"{request.operation} {request.model}" if request.model else request.operation,
@@ -59,8 +62,11 @@ class Round:
             trace.SpanKind.CLIENT,
         )
         self.context = trace.set_span_in_context(self.span, parent)
-        self._parent_span = trace.get_current_span(parent)
-        price_list.start_loading()
+        self._parent_holds_usage = parent is not owner.context and spans.parent_holds_usage(
+            trace.get_current_span(parent), self.span
+        )
+        if not price_list.loaded:
+            price_list.start_loading()
 
     @property
     def seconds(self) -> float:
@@ -90,15 +96,8 @@ class Round:
 
     def abandon(self) -> None:
         """The caller closed or dropped the reply. The round ends at its last activity."""
-        if self.ended:
-            return
-        if _inside_opentelemetry():
-            # The garbage collector got us here, and the code it interrupted may hold a lock that
-            # ending needs. `threading.Thread` takes locks too.
-            with contained("ending a dropped stream's round"):
-                _thread.start_new_thread(self.abandon, ())
-        else:
-            self._finish(None, None, abandoned=True)
+        if not self.ended:
+            after_drop(lambda: self._finish(None, None, abandoned=True))
 
     def _finish(
         self, error: BaseException | None, refusal: RefusalReason | None, *, abandoned: bool
@@ -147,7 +146,7 @@ class Round:
         if not self.span.is_recording():
             return
         attributes = spans.reply_attributes(reply)
-        if spans.parent_holds_usage(self._parent_span, self.span):
+        if self._parent_holds_usage:
             attributes = spans.with_usage_renamed(attributes)
         attributes[names.ROUND_OUTCOME] = outcome
         if tool_names := self.tool_names():
@@ -164,7 +163,9 @@ class Round:
             self.span.set_attribute(names.OUTPUT_MESSAGES, output)
 
     def tool_names(self) -> tuple[str, ...]:
-        return tuple(call.name for call in (*self.reply.tool_calls, *self.reply.alternative_calls))
+        return tuple(
+            [call.name for call in (*self.reply.tool_calls, *self.reply.alternative_calls)]
+        )
 
 
 def start_span(
@@ -191,15 +192,3 @@ def _outcome(reply: Reply, *, failed: bool) -> RoundOutcome:
     if not reply.complete:
         return "cancelled"
     return "tool_calls" if reply.tool_calls else "answer"
-
-
-def _inside_opentelemetry() -> bool:
-    frame = sys._getframe().f_back
-    while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if isinstance(module, str) and module.startswith(
-            ("opentelemetry.sdk", "opentelemetry.attr")
-        ):
-            return True
-        frame = frame.f_back
-    return False

@@ -33,12 +33,6 @@ class Usage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
-    def __post_init__(self) -> None:
-        for name in self.__slots__:
-            count = getattr(self, name)
-            if count is not None and (type(count) is not int or count < 0):
-                raise ValueError(f"{name} must be a whole number from 0, or None; got {count!r}")
-
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             add_known(self.input_tokens, other.input_tokens),

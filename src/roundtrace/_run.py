@@ -65,11 +65,13 @@ class Run:
     @property
     def usage(self) -> Usage:
         """The sum of what the provider has reported so far, open streams included."""
-        return self._state.usage()
+        with (state := self._state).lock:
+            return state.totals.usage(state.open_rounds)
 
     @property
     def last_round_usage(self) -> Usage:
-        return self._state.last_round_usage()
+        with (state := self._state).lock:
+            return state.totals.last_round_usage(state.open_rounds)
 
     @property
     def has_recorded_round(self) -> bool:
@@ -78,7 +80,8 @@ class Run:
     @property
     def cost(self) -> float | None:
         """US dollars, summed over the rounds that have a price; None if none has."""
-        return self._state.cost()
+        with (state := self._state).lock:
+            return state.totals.cost(state.open_rounds)
 
     def count_of(self, tool: str, arguments: Mapping[str, Any] | str | None = None) -> int:
         """How often this run has called `tool` with these arguments, given as data or as JSON."""

@@ -1,11 +1,21 @@
 """The one error catcher: a fault of ours is logged and never reaches the caller."""
 
+import _thread
 import logging
-from functools import lru_cache
+import sys
+from collections.abc import Callable
+from functools import cache, lru_cache
 from types import TracebackType
 
 log = logging.getLogger("roundtrace")
 
+_LOCKING_MODULES = (
+    "opentelemetry.sdk",
+    "opentelemetry.attributes",
+    "roundtrace._telemetry",
+    "roundtrace._console",
+    "logging",
+)
 _reported_tasks: set[str] = set()
 
 
@@ -21,16 +31,13 @@ def warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-class contained:  # noqa: N801 - reads as a statement, like contextlib.suppress
-    """Swallow and log an `Exception`. It goes around our code, never around the user's call."""
-
+class _Catcher:
     __slots__ = ("_task",)
 
     def __init__(self, task: str) -> None:
         self._task = task
 
-    def __enter__(self) -> None:
-        pass
+    __enter__ = tuple  # does nothing, with no Python call: a round passes through here many times
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
@@ -39,3 +46,25 @@ class contained:  # noqa: N801 - reads as a statement, like contextlib.suppress
             return False
         report_fault(self._task, error)
         return True
+
+
+@cache
+def contained(task: str) -> _Catcher:
+    """Swallow and log an `Exception`. It goes around our code, never around the user's call."""
+    return _Catcher(task)
+
+
+def after_drop(finish: Callable[[], object]) -> None:
+    """Call `finish` for something that the caller closed or dropped.
+
+    The garbage collector can get us here from any code. If that code may hold a lock that
+    `finish` needs, a new thread does the work; a bare one, as `threading.Thread` takes locks too.
+    """
+    frame = sys._getframe().f_back
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).startswith(_LOCKING_MODULES):
+            with contained("ending a dropped stream"):
+                _thread.start_new_thread(finish, ())
+            return
+        frame = frame.f_back
+    finish()

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakSet
@@ -18,19 +18,19 @@ from ._guards.repeats import parse_arguments
 from ._ledger import Ledger
 from ._options import Listener, Settings
 from ._recorder import Round, start_span
-from ._records import UNKNOWN_USAGE, Reply, Request, RoundInfo, RunOutcome, Usage
-from ._safety import contained, report_fault
+from ._records import Reply, Request, RoundInfo, RunOutcome
+from ._safety import after_drop, contained, report_fault
 from ._steering import Steering
 from ._telemetry import content, names, spans
-from ._telemetry.backend import router
-from ._telemetry.prices import cost_of
+from ._telemetry.backend import Backend, router
+from ._totals import Totals
 
 _open_runs: WeakSet["RunState"] = WeakSet()
 
 
 @dataclass(slots=True)
 class _OpenRound:
-    offered_tools: Callable[[], set[str]]
+    format: Format
     calls_registered: int = 0
 
 
@@ -47,6 +47,7 @@ class RunState:
         self.lock = threading.RLock()
         self.steering = Steering(settings)
         self.ledger = Ledger(self, self.steering.repeats)
+        self.totals = Totals()
         self.round_count = 0
         self.tool_refusals = 0
         self.closed = False
@@ -61,17 +62,12 @@ class RunState:
         self._conversations = content.ConversationLog(full=capture == "full")
         self._open: dict[Round, _OpenRound] = {}
         self._declared_tools: set[str] = set()
-        self._usage = self._last_usage = UNKNOWN_USAGE
-        self._last_index = -1
-        self._cost: float | None = None
-        self._unpriced_rounds = 0
-        self._model_refusals = 0
         self._outermost = current_frame() is None
         self._ended_at: int | None = None
         self._cancelled = False
         self._error_type: str | None = None
 
-        self.backend = router.current()
+        self._backend: Backend | None = None
         self._started_at = time.time_ns()
         attributes = {names.OPERATION: "invoke_agent", **self.span_attributes}
         name = f"invoke_agent {self.name}"
@@ -86,35 +82,21 @@ class RunState:
     def parent_context(self) -> otel.Context:
         """The caller's own current span if it has one, so that its structure shows."""
         context = otel.get_current()
-        return (
-            context if trace.get_current_span(context).get_span_context().is_valid else self.context
-        )
+        if context is self.context or trace.get_current_span(context).get_span_context().is_valid:
+            return context
+        return self.context
 
-    def usage(self) -> Usage:
-        with self.lock:
-            return sum((round_.peek().usage for round_ in list(self._open)), self._usage)
-
-    def last_round_usage(self) -> Usage:
-        with self.lock:
-            latest = max(list(self._open), key=lambda round_: round_.index, default=None)
-            return (
-                latest.peek().usage
-                if latest and latest.index > self._last_index
-                else self._last_usage
-            )
-
-    def cost(self) -> float | None:
-        with self.lock:
-            costs = [self._cost, *(cost_of(r.request, r.peek()) for r in list(self._open))]
-        known = [cost for cost in costs if cost is not None]
-        return sum(known) if known else None
+    @property
+    def open_rounds(self) -> list[Round]:
+        return list(self._open)
 
     def read_request(self, format_: Format, request: Request) -> None:
-        """Take in the tool results that a request carries."""
-        with self.lock:
+        """Take in the tool results that a request carries. Call it under the lock."""
+        if self._open:
             self.register_streamed_calls()
-            if answers := self.ledger.find_answers(request.messages, format_.results):
-                self.steering.saw_answers(format_, request.messages, answers)
+        answers = self.ledger.find_answers(request.messages, format_.results)
+        if answers and self.steering.acts:
+            self.steering.saw_answers(format_, request.messages, answers)
 
     def steer(self, format_: Format, body: Fields, request: Request) -> dict[str, Any]:
         """The guards' changes to a request's body. Only `RoundLimitExceeded` gets out."""
@@ -123,7 +105,7 @@ class RunState:
         try:
             with self.lock:
                 self.read_request(format_, request)
-                return self.steering.prepare(format_, body, request)
+                return self.steering.prepare(format_, body, request) if self.steering.acts else {}
         except RoundLimitExceeded:
             raise
         except Exception as error:
@@ -132,31 +114,27 @@ class RunState:
 
     def open_round(self, request: Request, format_: Format) -> Round:
         with self.lock:
-            index = self.round_count
+            round_ = Round(self, self.round_count, request, self.parent_context())
             self.round_count += 1
-            events = self.steering.take_events()
-        round_ = Round(self, index, request, self.parent_context())
-        with self.lock:
-            self._open[round_] = _OpenRound(
-                lambda: {tool["name"] for tool in format_.definitions(request.tools)}
-            )
-        with contained("recording a request"):
-            if events:
-                round_.report(events)
+            self._open[round_] = _OpenRound(format_)
+            if self.steering.events:
+                with contained("recording guard events"):
+                    round_.report(self.steering.take_events())
             if self.captures_content and round_.span.is_recording():
-                self._capture_request(round_, format_)
+                with contained("capturing a request"):
+                    self._capture_request(round_, format_)
         if self.settings.on_round_started:
             self._notify(self.settings.on_round_started, round_, self._info(round_))
         return round_
 
     def _capture_request(self, round_: Round, format_: Format) -> None:
         request = round_.request
-        instructions = format_.instructions(request.instructions)
-        definitions = format_.definitions(request.tools)
-        with self.lock:
-            attributes = self._conversations.request_attributes(
-                request.messages, format_.message, instructions, definitions
-            )
+        attributes = self._conversations.request_attributes(
+            request.messages,
+            format_.message,
+            format_.instructions(request.instructions),
+            format_.definitions(request.tools),
+        )
         round_.span.set_attributes(attributes)
 
     def register_streamed_calls(self) -> None:
@@ -177,10 +155,11 @@ class RunState:
         first_new, state.calls_registered = state.calls_registered, len(calls)
         if not first_new:
             self.steering.saw_tool_round(reply)
-        if any(call.name not in self._declared_tools for call in calls):
-            self._declared_tools |= state.offered_tools()
         budget = self.steering.budget
         for asked in calls[first_new:]:
+            if asked.name not in self._declared_tools:
+                offered = state.format.definitions(round_.request.tools)
+                self._declared_tools.update(tool["name"] for tool in offered)
             label = asked.name if asked.name in self._declared_tools else names.OTHER
             call = self.ledger.new_call(asked, label, round_.active_at)
             call.round_index, call.results_only = round_.index, reply.results_only
@@ -192,14 +171,7 @@ class RunState:
         reply = round_.reply
         with self.lock:
             state = self._open.pop(round_)
-            self._usage += reply.usage
-            if round_.index > self._last_index:
-                self._last_index, self._last_usage = round_.index, reply.usage
-            if round_.cost is not None:
-                self._cost = (self._cost or 0) + round_.cost
-            elif round_.outcome != "error" or reply.id:  # a rejected request costs nothing
-                self._unpriced_rounds += 1
-            self._model_refusals += round_.outcome == "refusal"
+            self.totals.add(round_)
             if reply.complete and not reply.error_code:
                 with contained("reading tool calls"):
                     self._register_calls(round_, state, reply, reply.tool_calls)
@@ -209,7 +181,7 @@ class RunState:
                     self._fail(round_.error_type, round_.error)
         if self.settings.on_round_ended:
             self._notify(self.settings.on_round_ended, round_, self._final_info(round_))
-        if self.ending:
+        if self._ended_at is not None:
             self._close_if_done()
 
     def _info(self, round_: Round) -> RoundInfo:
@@ -236,6 +208,12 @@ class RunState:
 
     def end(self, error: BaseException | None) -> None:
         """The agent function has returned or raised. Open streams keep the span open."""
+        if isinstance(error, GeneratorExit):
+            after_drop(lambda: self._end(error))
+        else:
+            self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
         with self.lock:
             if self._ended_at is not None:
                 return
@@ -255,6 +233,18 @@ class RunState:
         self._error_type = kind
         with contained("recording a run"):
             spans.mark_failed(self._span, kind, error, with_content=self.captures_content)
+
+    def forked(self) -> None:
+        """In a child process: its rounds belong to the run's trace, but go out by its own means."""
+        self.lock = threading.RLock()
+        self._open.clear()
+        self._backend = None
+
+    @property
+    def backend(self) -> Backend:
+        if self._backend is None:
+            self._backend = router.current()
+        return self._backend
 
     def abort(self) -> None:
         """The process is leaving: end whatever is still open."""
@@ -299,18 +289,15 @@ class RunState:
             tool_calls=self.ledger.total,
             context=self.context,
         )
-        totals = {
-            names.RUN_OUTCOME: outcome,
-            names.RUN_ROUNDS: self.round_count,
-            names.RUN_INPUT_TOKENS: self._usage.input_tokens,
-            names.RUN_OUTPUT_TOKENS: self._usage.output_tokens,
-            names.RUN_COST: self._cost,
-            names.RUN_UNPRICED_ROUNDS: self._unpriced_rounds or None,
-            names.RUN_MODEL_REFUSALS: self._model_refusals,
-            names.RUN_TOOL_REFUSALS: self.tool_refusals,
-            names.RUN_REPEAT_NOTICES: self.steering.notice_count,
-        }
-        self._span.set_attributes({name: v for name, v in totals.items() if v is not None})
+        self._span.set_attributes(
+            {
+                names.RUN_OUTCOME: outcome,
+                names.RUN_ROUNDS: self.round_count,
+                **self.totals.attributes(),
+                names.RUN_TOOL_REFUSALS: self.tool_refusals,
+                names.RUN_REPEAT_NOTICES: self.steering.notice_count,
+            }
+        )
 
 
 def _arguments_complete(arguments: Any) -> bool:
@@ -326,6 +313,12 @@ def _abort_open_runs() -> None:
         run.abort()
 
 
+def _leave_open_runs_to_the_parent() -> None:
+    for run in unfinished_runs():
+        run.forked()
+    _open_runs.clear()
+
+
 router.before_exit.append(_abort_open_runs)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open_runs.clear)  # they are the parent's to end
+    os.register_at_fork(after_in_child=_leave_open_runs_to_the_parent)

@@ -45,6 +45,7 @@ class Steering:
         self.budget = rounds.RoundBudget(limit, settings.warn) if limit else None
         self.repeats = repeats.RepeatTracker(settings.repeats or _WATCHING)
         self.acts_on_repeats = settings.repeats is not None
+        self.acts = self.acts_on_repeats or self.budget is not None
         self.raised: dict[bytes, RaisedFailure] = {}
         """How each identity last failed, if that was by an exception."""
         self.events: list[GuardEvent] = []
@@ -86,17 +87,14 @@ class Steering:
             self._report_notice(_Notice(call, level), "watching")
 
     def saw_answers(self, format_: Format, messages: Sequence[Any], answers: Answers) -> None:
-        if self.budget or self.acts_on_repeats:
-            self._batch = _Batch(
-                self._edits.anchor(format_, messages, answers.last_index),
-                {call.round_index for call in answers.calls},
-                any(call.results_only for call in answers.calls),
-            )
+        self._batch = _Batch(
+            self._edits.anchor(format_, messages, answers.last_index),
+            {call.round_index for call in answers.calls},
+            any(call.results_only for call in answers.calls),
+        )
 
     def prepare(self, format_: Format, body: Fields, request: Request) -> dict[str, Any]:
         """The changes to make to a copy of a request's body. Raises past the round limit."""
-        if self.budget is None and not self.acts_on_repeats:
-            return {}
         changes: dict[str, Any] = {}
         batch = self._batch_answered_by(format_, request) if request.is_round else None
         limit_text = ""

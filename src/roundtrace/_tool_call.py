@@ -11,7 +11,7 @@ from ._errors import RaisedFailure, ToolRefused, error_type, is_interruption, re
 from ._guards import repeats, rounds
 from ._ledger import Call, ToolSpan
 from ._records import ToolCall
-from ._safety import contained
+from ._safety import after_drop, contained
 from ._state import RunState
 from ._wrapping import Activity
 
@@ -95,6 +95,9 @@ class _Execution(Activity):
         if self._ended:
             return
         self._ended = True
+        if isinstance(error, GeneratorExit):
+            after_drop(lambda: self._span.end("unknown"))
+            return
         failed = self._has_failed(error, result)
         if failed is None:
             self._span.end("unknown", result=result)

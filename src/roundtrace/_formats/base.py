@@ -47,16 +47,17 @@ def text(value: Any) -> str | None:
 
 def short(value: Any) -> str | None:
     """A name or an id, cut to a safe length and to text that OTLP can encode."""
-    if not isinstance(value, str) or not value:
+    if not isinstance(value, str):
         return None
-    name: str = value[:_LONGEST_NAME]
-    return name if name.isascii() else name.encode(errors="replace").decode()
+    if len(value) <= _LONGEST_NAME and value.isascii():
+        return value or None
+    return value[:_LONGEST_NAME].encode(errors="replace").decode()
 
 
 def count(value: Any) -> int | None:
-    if type(value) is float and value.is_integer():
-        value = int(value)
-    return value if type(value) is int and 0 <= value < _LARGEST_COUNT else None
+    if type(value) is int:
+        return value if 0 <= value < _LARGEST_COUNT else None
+    return count(int(value)) if type(value) is float and value.is_integer() else None
 
 
 def code(value: Any) -> str:

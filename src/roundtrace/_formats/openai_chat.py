@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult
+from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolCall, ToolResult
 from .base import (
     Fields,
     Fold,
@@ -46,6 +46,11 @@ _PARAMETERS = {
     "n": "request.choice.count",
     "reasoning_effort": "request.reasoning.level",
 }
+_REFUSALS: dict[str | None, RefusalReason] = {
+    "content_filter": "content_filter",
+    "sensitive": "content_filter",
+    "refusal": "declined",
+}
 _TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
 _OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
@@ -58,8 +63,7 @@ def _calls(message: Fields) -> list[ToolCall]:
         if name := short(target.get("name")):
             arguments = target.get("arguments", target.get("input"))
             calls.append(ToolCall(name, arguments, text(call.get("id"))))
-    legacy = view(message.get("function_call"))
-    if not calls and (name := short(legacy.get("name"))):
+    if not calls and (name := short((legacy := view(message.get("function_call"))).get("name"))):
         calls.append(ToolCall(name, legacy.get("arguments")))
     return calls
 
@@ -80,30 +84,32 @@ class ChatFormat(OpenAIFormat):
 
     def reply(self, body: Any) -> Reply:
         fields = view(body)
-        choices = [view(choice) for choice in items(fields.get("choices"))]
-        messages = [view(choice.get("message")) for choice in choices]
-        reasons = [reason for choice in choices if (reason := short(choice.get("finish_reason")))]
+        reasons: list[str] = []
+        messages: list[Fields] = []
         reply = Reply(
-            complete=bool(choices),
             id=short(fields.get("id")),
             model=short(fields.get("model")),
             price_tier=price_tier(fields),
             finish_reasons=reasons,
-            truncated="length" in reasons or "model_length" in reasons,
             output=lambda: [self.message({**message, "role": "assistant"}) for message in messages],
         )
-        if usage := view(fields.get("usage")):
+        for choice in map(view, items(fields.get("choices"))):
+            message, reason = view(choice.get("message")), short(choice.get("finish_reason"))
+            if messages:
+                reply.alternative_calls = (*reply.alternative_calls, *_calls(message))
+            else:
+                reply.complete, reply.tool_calls = True, _calls(message)
+                reply.has_thinking = bool(message.get("thinking_blocks"))
+            messages.append(message)
+            if reason:
+                reasons.append(reason)
+                reply.truncated = reply.truncated or reason in ("length", "model_length")
+            if reason in _REFUSALS or message.get("refusal"):
+                reply.refusal = _REFUSALS.get(reason, "declined")
+        if usage := fields.get("usage"):
             reply.usage, reply.usage_details = read_usage(
-                usage, "prompt_tokens", "completion_tokens"
+                view(usage), "prompt_tokens", "completion_tokens"
             )
-        if messages:
-            reply.tool_calls = _calls(messages[0])
-            reply.alternative_calls = [call for other in messages[1:] for call in _calls(other)]
-            reply.has_thinking = bool(messages[0].get("thinking_blocks"))
-        if "content_filter" in reasons or "sensitive" in reasons:
-            reply.refusal = "content_filter"
-        elif "refusal" in reasons or any(text(message.get("refusal")) for message in messages):
-            reply.refusal = "declined"
         if fields.get("error") or "error" in reasons:
             reply.error_code = code(view(fields.get("error")).get("code"))
             reply.refusal = reply.refusal or policy_refusal(fields.get("error"))

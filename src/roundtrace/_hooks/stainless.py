@@ -24,6 +24,7 @@ from .streams import Watch
 class Sdk(ABC):
     formats: Mapping[str, Format]
     """By the path that a request is posted to."""
+    _last_endpoint: tuple[object, Endpoint] = None, Endpoint("")
 
     @abstractmethod
     def endpoint(self, client: Any) -> Endpoint: ...
@@ -37,6 +38,14 @@ class Sdk(ABC):
         replace_method(
             module, "AsyncAPIClient.request", sending_async(partial(self._intercept, True))
         )
+
+    def _endpoint_of(self, client: Any) -> Endpoint:
+        # Spelling out a URL is slow, and a client keeps its URL object until it gets another.
+        url, (known_url, endpoint) = client.base_url, self._last_endpoint
+        if url is not known_url:
+            endpoint = self.endpoint(client)
+            self._last_endpoint = url, endpoint
+        return endpoint
 
     def _intercept(
         self, is_async: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -53,47 +62,44 @@ class Sdk(ABC):
                     if run.queued_rounds
                     else None
                 )
-            if isinstance(options.json_data, Mapping):
+            if isinstance(options.json_data, (dict, Mapping)):
                 body = {**options.json_data, **(options.extra_json or {})}
-                endpoint = self.endpoint(args[0])
+                endpoint = self._endpoint_of(args[0])
                 format_ = self.formats[path]
         if format_ is None:
             return None
 
         # Reading an iterator empties it, so the SDK gets our list. What it raises is the caller's.
-        drained = {
-            key: list(body[key])
-            for key in (format_.messages_key, "tools", "system")
-            if type(body.get(key)) not in _NEVER_ITERATORS and isinstance(body[key], Iterator)
-        }
-        body.update(drained)
+        drained = {}
+        for key in format_.messages_key, "tools", "system":
+            if type(body.get(key)) not in _NEVER_ITERATORS and isinstance(body[key], Iterator):
+                drained[key] = body[key] = list(body[key])
         exchange, changes = begin(run, format_, body, endpoint, stream=stream)
-        with contained("editing a request"):
-            edited = _edited(options, drained | changes, None if stream else exchange)
-            if "options" in kwargs:
-                kwargs = {**kwargs, "options": edited}
-            else:
-                args = (*args[:2], edited, *args[3:])
+        parsed = None if stream or not callable(getattr(options, "post_parser", None)) else exchange
+        if drained or changes or parsed:
+            with contained("editing a request"):
+                edited = _edited(options, drained | changes, parsed)
+                if "options" in kwargs:
+                    kwargs = {**kwargs, "options": edited}
+                else:
+                    args = (*args[:2], edited, *args[3:])
         return Call(args, kwargs, exchange, follow)
 
 
 _NEVER_ITERATORS = (list, str, type(None))
 
 
-def _edited(options: Any, changes: dict[str, Any], exchange: Exchange | None) -> Any:
-    parser = options.post_parser
-    if not changes and not (exchange and callable(parser)):
-        return options
-    options = copy.copy(options)
+def _edited(options: Any, changes: dict[str, Any], parsed: Exchange | None) -> Any:
+    options, parser = copy.copy(options), options.post_parser
     if changes:
         options.json_data = {**options.json_data, **changes}
         if extra := options.extra_json:  # `extra_body` wins over the body
             options.extra_json = {key: changes.get(key, value) for key, value in extra.items()}
-    if exchange and callable(parser):
+    if parsed:
         # `parse()` raises on a refused or cut reply, whose usage would be lost with it.
         def note_then_parse(reply: Any) -> Any:
-            if not exchange.round.ended:
-                exchange.received(reply)
+            if not parsed.round.ended:
+                parsed.received(reply)
             return parser(reply)
 
         options.post_parser = note_then_parse
@@ -101,9 +107,10 @@ def _edited(options: Any, changes: dict[str, Any], exchange: Exchange | None) ->
 
 
 def _follow(exchange: Exchange, result: Any, *, stream: bool, is_async: bool) -> None:
-    if "http_response" in getattr(result, "__dict__", ()):  # either raw-response wrapper
+    fields = getattr(result, "__dict__", ())
+    if "http_response" in fields:  # either raw-response wrapper
         watch_response(exchange, result.http_response, stream=stream, is_async=is_async)
-    elif hasattr(type(result), "iter_raw"):  # cast_to=httpx.Response
+    elif "is_stream_consumed" in fields:  # cast_to=httpx.Response
         watch_response(exchange, result, stream=stream, is_async=is_async)
     elif stream:
         _watch_stream(exchange, result, is_async=is_async)

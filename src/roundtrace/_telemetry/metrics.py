@@ -1,32 +1,38 @@
 """The instruments.
 
-An SDK point costs a hundred times a dict update, so counters are totals of our own that the
-SDK reads when it collects. Histograms have no such form, and go to the SDK point by point.
+An SDK point costs a hundred times an addition, so counters are totals of our own that the SDK
+reads when it collects. Histograms have no such form. Their points wait until the run ends or the
+SDK collects, as recording them together costs a third less than between two model calls.
 """
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections import deque
+from collections.abc import Iterable
+from functools import lru_cache, partial
 
 from opentelemetry.context import Context
-from opentelemetry.metrics import CallbackOptions, Meter, Observation
+from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 
-from .._records import GuardEvent, Reply, Request
+from .._records import Endpoint, GuardEvent, Reply, Request
 from . import names
 from .names import Metric
 
-Labels = tuple[tuple[str, str | int | bool], ...]
+Labels = dict[str, str | int]
+Pairs = tuple[tuple[str, str | int], ...]
+Totals = dict[Pairs, list[float]]  # each total in a list of one, to be added to in place
 
 MAX_SERIES = 1999
 """For each counter; with the overflow series, the SDK's own default limit."""
 
-_OVERFLOW: Labels = (("otel.metric.overflow", True),)
-_UNKNOWN_MODALITY = ((names.MODALITY, "unknown"),)
-# Holds no span, so the SDK spends no time on an exemplar. An empty one would be replaced.
-_NO_EXEMPLAR = Context({"roundtrace.no_exemplar": True})
+NO_EXEMPLAR = Context({"roundtrace.no_exemplar": True})
+"""Holds no span, so the SDK spends no time on an exemplar. An empty one would be replaced."""
 
-# Re-entrant, because the garbage collector can end a dropped stream's round at any point.
+_POINTS_KEPT = 64
+_OVERFLOW: Pairs = (("otel.metric.overflow", True),)
+_UNKNOWN_MODALITY: Pairs = ((names.MODALITY, "unknown"),)
+
+# Re-entrant, because a signal handler or a finalizer can end a round at any point.
 _lock = threading.RLock()
 
 
@@ -39,48 +45,93 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def _observe(totals: dict[Labels, float], _: CallbackOptions) -> Iterable[Observation]:
-    return [
-        Observation(total, dict(labels), _NO_EXEMPLAR) for labels, total in totals.copy().items()
-    ]
+@lru_cache(maxsize=256)
+def inference_labels(operation: str, endpoint: Endpoint, model: str | None) -> Labels:
+    """What identifies a kind of round, on its span and on its metrics. Shared: do not change it."""
+    labels = {
+        names.OPERATION: operation,
+        names.PROVIDER: endpoint.provider,
+        names.REQUEST_MODEL: model,
+        names.SERVER_ADDRESS: endpoint.host,
+        names.SERVER_PORT: endpoint.port,
+    }
+    return {name: value for name, value in labels.items() if value}
 
 
-def _with_error(labels: Mapping[str, str | int], error_type: str | None) -> Mapping[str, str | int]:
-    return {**labels, names.ERROR_TYPE: error_type} if error_type else labels
+class _Series:
+    """One set of labels, which remembers where its totals are. Used under the lock."""
+
+    def __init__(self, counters: dict[str, Totals], labels: Labels) -> None:
+        self.labels = labels
+        self.labels_without_agent = {k: v for k, v in labels.items() if k != names.AGENT}
+        self._counters = counters
+        self._found: dict[tuple[str, Pairs], list[float]] = {}
+
+    def add(self, counter: Metric, amount: float, extra: Pairs = ()) -> None:
+        total = self._found.get((counter.name, extra))
+        if total is None:
+            totals, pairs = self._counters[counter.name], (*self.labels.items(), *extra)
+            if pairs not in totals and len(totals) >= MAX_SERIES:
+                pairs = _OVERFLOW
+            total = self._found[counter.name, extra] = totals.setdefault(pairs, [0])
+        total[0] += amount
 
 
 class Instruments:
     def __init__(self, meter: Meter) -> None:
-        self._totals: dict[str, dict[Labels, float]] = {}
-        self._histograms = {}
+        self._counters: dict[str, Totals] = {}
+        self._histograms: dict[str, Histogram] = {}
+        self._points: deque[tuple[Metric, float, Labels, Context]] = deque()
         for name, unit, description, buckets in names.METRICS:
             if buckets:
                 self._histograms[name] = meter.create_histogram(
                     name, unit, description, explicit_bucket_boundaries_advisory=buckets
                 )
             else:
-                totals = self._totals[name] = {}
+                totals = self._counters[name] = {}
                 meter.create_observable_counter(
-                    name, [partial(_observe, totals)], unit, description
+                    name, [partial(self._observe, totals)], unit, description
                 )
+        self._round_series = lru_cache(1024)(self._new_round_series)
+        self._agent_series = lru_cache(1024)(self._new_agent_series)
 
-    def _add(self, counter: Metric, labels: Labels, amount: float = 1) -> None:
-        totals = self._totals[counter.name]
-        with _lock:
-            if labels not in totals:
-                if len(totals) >= MAX_SERIES:
-                    labels = _OVERFLOW
-                totals.setdefault(labels, 0)
-            totals[labels] += amount
+    def _observe(self, totals: Totals, _: CallbackOptions) -> Iterable[Observation]:
+        self._record_points()
+        return [
+            Observation(total, dict(pairs), NO_EXEMPLAR)
+            for pairs, (total,) in totals.copy().items()
+        ]
 
-    def _record(
+    def _record_points(self) -> None:
+        while True:
+            try:
+                histogram, value, labels, context = self._points.popleft()
+            except IndexError:
+                return
+            self._histograms[histogram.name].record(value, labels, context)
+
+    def _add_point(self, histogram: Metric, value: float, labels: Labels, context: Context) -> None:
+        self._points.append((histogram, value, labels, context))
+        if len(self._points) >= _POINTS_KEPT:
+            self._record_points()
+
+    def _new_round_series(
         self,
-        histogram: Metric,
-        value: float,
-        labels: Mapping[str, str | int],
-        context: Context = _NO_EXEMPLAR,
-    ) -> None:
-        self._histograms[histogram.name].record(value, labels, context)
+        agent: str,
+        operation: str,
+        endpoint: Endpoint,
+        model: str | None,
+        answered_by: str | None,
+    ) -> _Series:
+        labels = {**inference_labels(operation, endpoint, model), names.AGENT: agent}
+        return _Series(
+            self._counters, labels | ({names.RESPONSE_MODEL: answered_by} if answered_by else {})
+        )
+
+    def _new_agent_series(self, agent: str, tool: str | None) -> _Series:
+        return _Series(
+            self._counters, {names.AGENT: agent, **({names.TOOL_NAME: tool} if tool else {})}
+        )
 
     def round_ended(
         self,
@@ -95,52 +146,31 @@ class Instruments:
         first_chunk_seconds: float | None,
         context: Context,
     ) -> None:
-        base = inference_labels(request)
-        by_agent: Labels = (*base.items(), (names.AGENT, agent))
-        if reply.model:
-            base[names.RESPONSE_MODEL] = reply.model
-        by_model: Labels = (*base.items(), (names.AGENT, agent))
-
-        by_outcome = (*by_agent, (names.ROUND_OUTCOME, outcome))
-        if reply.refusal:
-            by_outcome += ((names.ROUND_REFUSAL_REASON, reply.refusal),)
-        self._add(names.ROUNDS, by_outcome)
-        if reply.usage.known:
-            self._count_tokens(reply, by_model)
-        else:
-            self._add(names.UNKNOWN_USAGE_ROUNDS, by_outcome)
-        if cost is not None:
-            self._add(names.COST, by_model, cost)
-
-        # Latency by agent is what a dashboard needs, though the conventions do not list it.
-        base[names.AGENT] = agent
-        labels = _with_error(base, error_type)
-        self._record(names.ROUND_SECONDS, seconds, labels, context)
-        self._record(names.ROUND_INPUT, reply.usage.input_tokens or 0, labels)
-        self._record(names.ROUND_OUTPUT, reply.usage.output_tokens or 0, labels)
-        if first_chunk_seconds is not None:
-            self._record(names.FIRST_CHUNK_SECONDS, first_chunk_seconds, base, context)
-
-    def _count_tokens(self, reply: Reply, labels: Labels) -> None:
+        series = self._round_series(
+            agent, request.operation, request.endpoint, request.model, reply.model
+        )
         usage = reply.usage
-        unassigned = labels + _UNKNOWN_MODALITY
-        for counter, total in (
-            (names.INPUT_TOTAL, usage.input_tokens),
-            (names.OUTPUT_TOTAL, usage.output_tokens),
-            (names.CACHE_READ_TOTAL, usage.cache_read_tokens),
-            (names.CACHE_WRITE_TOTAL, usage.cache_write_tokens),
-        ):
-            rest = total or 0
-            if rest and reply.usage_details:
-                for detail, amount in reply.usage_details.items():
-                    part = names.MODALITY_PARTS.get(detail)
-                    if part and part[0] is counter and amount <= rest:
-                        self._add(counter, (*labels, (names.MODALITY, part[1])), amount)
-                        rest -= amount
-            if rest:
-                self._add(counter, unassigned, rest)
-        if usage.reasoning_tokens:
-            self._add(names.REASONING_TOTAL, labels, usage.reasoning_tokens)
+        ending: Pairs = ((names.ROUND_OUTCOME, outcome),)
+        if reply.refusal:
+            ending += ((names.ROUND_REFUSAL_REASON, reply.refusal),)
+        with _lock:
+            series.add(names.ROUNDS, 1, ending)
+            if usage.known:
+                _count_tokens(series, reply)
+            else:
+                series.add(names.UNKNOWN_USAGE_ROUNDS, 1, ending)
+            if cost is not None:
+                series.add(names.COST, cost)
+
+        # The conventions do not list the agent here, but a dashboard needs latency by agent.
+        timed, sized = series.labels, series.labels_without_agent
+        if first_chunk_seconds is not None:
+            self._add_point(names.FIRST_CHUNK_SECONDS, first_chunk_seconds, timed, context)
+        if error_type:
+            timed, sized = (labels | {names.ERROR_TYPE: error_type} for labels in (timed, sized))
+        self._add_point(names.ROUND_SECONDS, seconds, timed, context)
+        self._add_point(names.ROUND_INPUT, usage.input_tokens or 0, sized, NO_EXEMPLAR)
+        self._add_point(names.ROUND_OUTPUT, usage.output_tokens or 0, sized, NO_EXEMPLAR)
 
     def tool_ended(
         self,
@@ -153,28 +183,26 @@ class Instruments:
         seconds: float,
         context: Context,
     ) -> None:
-        labels: dict[str, str | int] = {names.AGENT: agent, names.TOOL_NAME: tool}
-        self._add(names.TOOL_CALLS, (*labels.items(), (names.TOOL_OUTCOME, outcome)))
-        if outcome != "refused":
-            labels[names.TOOL_TYPE] = "function"
-            # An inferred duration is only an upper bound, so it can be told apart.
-            timed = {**labels, names.TOOL_INFERRED: True} if inferred else labels
-            self._record(names.TOOL_SECONDS, seconds, _with_error(timed, error_type), context)
+        series = self._agent_series(agent, tool)
+        with _lock:
+            series.add(names.TOOL_CALLS, 1, ((names.TOOL_OUTCOME, outcome),))
+        if outcome == "refused":
+            return
+        labels = {**series.labels, names.TOOL_TYPE: "function"}
+        if inferred:  # an upper bound, which a query may want to leave out
+            labels[names.TOOL_INFERRED] = True
+        if error_type:
+            labels[names.ERROR_TYPE] = error_type
+        self._add_point(names.TOOL_SECONDS, seconds, labels, context)
 
     def guard_decided(self, agent: str, event: GuardEvent) -> None:
-        labels: Labels = (
-            (names.AGENT, agent),
-            (names.GUARD_EVENT, event.name),
-            (names.GUARD_APPLIED, event.applied),
-            *(
-                (names.GUARD_PREFIX + key, value)
-                for key, value in event.details.items()
-                if isinstance(value, str)  # the counts among the details are unbounded
-            ),
+        # The numbers among the details are unbounded, so they are no labels.
+        details = (
+            (names.GUARD_PREFIX + k, v) for k, v in event.details.items() if isinstance(v, str)
         )
-        if event.tool_label:
-            labels += ((names.TOOL_NAME, event.tool_label),)
-        self._add(names.GUARD_EVENTS, labels)
+        extra = ((names.GUARD_EVENT, event.name), (names.GUARD_APPLIED, event.applied), *details)
+        with _lock:
+            self._agent_series(agent, event.tool_label).add(names.GUARD_EVENTS, 1, extra)
 
     def run_ended(
         self,
@@ -187,24 +215,31 @@ class Instruments:
         tool_calls: int,
         context: Context,
     ) -> None:
-        self._add(names.RUNS, ((names.AGENT, agent), (names.RUN_OUTCOME, outcome)))
-        labels = {names.OPERATION: "invoke_agent", names.AGENT: agent}
-        self._record(names.RUN_SECONDS, seconds, _with_error(labels, error_type), context)
-        self._record(names.ROUNDS_PER_RUN, rounds, labels, context)
-        self._record(names.TOOL_CALLS_PER_RUN, tool_calls, labels)
+        with _lock:
+            self._agent_series(agent, None).add(names.RUNS, 1, ((names.RUN_OUTCOME, outcome),))
+        labels: Labels = {names.OPERATION: "invoke_agent", names.AGENT: agent}
+        self._add_point(names.ROUNDS_PER_RUN, rounds, labels, context)
+        self._add_point(names.TOOL_CALLS_PER_RUN, tool_calls, labels, NO_EXEMPLAR)
+        timed = labels | {names.ERROR_TYPE: error_type} if error_type else labels
+        self._add_point(names.RUN_SECONDS, seconds, timed, context)
+        self._record_points()
 
 
-def inference_labels(request: Request) -> dict[str, str | int]:
-    """What identifies a kind of round, on its span and on its metrics."""
-    endpoint = request.endpoint
-    labels: dict[str, str | int] = {
-        names.OPERATION: request.operation,
-        names.PROVIDER: endpoint.provider,
-    }
-    if request.model:
-        labels[names.REQUEST_MODEL] = request.model
-    if endpoint.host:
-        labels[names.SERVER_ADDRESS] = endpoint.host
-    if endpoint.port:
-        labels[names.SERVER_PORT] = endpoint.port
-    return labels
+def _count_tokens(series: _Series, reply: Reply) -> None:
+    usage = reply.usage
+    for counter, rest in (
+        (names.INPUT_TOTAL, usage.input_tokens),
+        (names.OUTPUT_TOTAL, usage.output_tokens),
+        (names.CACHE_READ_TOTAL, usage.cache_read_tokens),
+        (names.CACHE_WRITE_TOTAL, usage.cache_write_tokens),
+    ):
+        if rest and reply.usage_details:
+            for detail, amount in reply.usage_details.items():
+                part = names.MODALITY_PARTS.get(detail)
+                if part and part[0] is counter and amount <= rest:
+                    series.add(counter, amount, ((names.MODALITY, part[1]),))
+                    rest -= amount  # noqa: PLW2901
+        if rest:
+            series.add(counter, rest, _UNKNOWN_MODALITY)
+    if usage.reasoning_tokens:
+        series.add(names.REASONING_TOTAL, usage.reasoning_tokens)

@@ -20,8 +20,9 @@ def agent_attributes(agent: str, conversation_id: str | None) -> Attributes:
     return {names.AGENT: agent, names.CONVERSATION: conversation_id}
 
 
-def request_attributes(request: Request) -> Attributes:
-    attributes: Attributes = inference_labels(request)
+def request_attributes(request: Request, of_run: Attributes, index: int) -> Attributes:
+    labels = inference_labels(request.operation, request.endpoint, request.model)
+    attributes = {**labels, **of_run, names.ROUND_INDEX: index}
     for name, value in request.parameters.items():
         attributes[names.GEN_AI_PREFIX + name] = value
     return attributes
@@ -49,9 +50,10 @@ def reply_attributes(reply: Reply) -> Attributes:
         attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write_tokens
     if usage.reasoning_tokens:
         attributes[names.REASONING_TOKENS] = usage.reasoning_tokens
-    for detail, amount in (reply.usage_details or {}).items():
-        if part := names.MODALITY_PARTS.get(detail):
-            attributes[part[2]] = amount
+    if reply.usage_details:
+        for detail, amount in reply.usage_details.items():
+            if part := names.MODALITY_PARTS.get(detail):
+                attributes[part[2]] = amount
     return attributes
 
 
@@ -61,7 +63,7 @@ def parent_holds_usage(parent: Any, span: Any) -> bool:
     return (
         scope is not None
         and scope.name == "pydantic-ai"
-        and parent.attributes.get(names.OPERATION) == "chat"
+        and (parent.attributes or {}).get(names.OPERATION) == "chat"
         and parent.resource is getattr(span, "resource", None)  # so from the same provider
     )
 

@@ -1,0 +1,55 @@
+"""What a run's rounds add up to."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ._recorder import Round
+from ._records import UNKNOWN_USAGE, Usage
+from ._telemetry import names
+from ._telemetry.prices import cost_of
+
+
+class Totals:
+    """Used under the run's lock. Rounds that are still open count as far as they have come."""
+
+    def __init__(self) -> None:
+        self._usage = self._last_usage = UNKNOWN_USAGE
+        self._last_index = -1
+        self._cost: float | None = None
+        self._unpriced_rounds = 0
+        self._model_refusals = 0
+
+    def add(self, round_: Round) -> None:
+        reply = round_.reply
+        self._usage += reply.usage
+        if round_.index > self._last_index:
+            self._last_index, self._last_usage = round_.index, reply.usage
+        if round_.cost is not None:
+            self._cost = (self._cost or 0) + round_.cost
+        elif round_.error is None or reply.id:  # a rejected request costs nothing
+            self._unpriced_rounds += 1
+        self._model_refusals += round_.outcome == "refusal"
+
+    def usage(self, open_rounds: Iterable[Round]) -> Usage:
+        return sum((round_.peek().usage for round_ in open_rounds), self._usage)
+
+    def last_round_usage(self, open_rounds: Iterable[Round]) -> Usage:
+        latest = max(open_rounds, key=lambda round_: round_.index, default=None)
+        return (
+            latest.peek().usage if latest and latest.index > self._last_index else self._last_usage
+        )
+
+    def cost(self, open_rounds: Iterable[Round]) -> float | None:
+        costs = [self._cost, *(cost_of(round_.request, round_.peek()) for round_ in open_rounds)]
+        known = [cost for cost in costs if cost is not None]
+        return sum(known) if known else None
+
+    def attributes(self) -> dict[str, Any]:
+        totals = {
+            names.RUN_INPUT_TOKENS: self._usage.input_tokens,
+            names.RUN_OUTPUT_TOKENS: self._usage.output_tokens,
+            names.RUN_COST: self._cost,
+            names.RUN_UNPRICED_ROUNDS: self._unpriced_rounds or None,
+            names.RUN_MODEL_REFUSALS: self._model_refusals,
+        }
+        return {name: value for name, value in totals.items() if value is not None}
