@@ -29,7 +29,7 @@ PEERS = {
 }
 # Anthropic's own spans would be in the bare runs too.
 QUIET = {"ANTHROPIC_OPEN_TELEMETRY": "false", "AWS_EC2_METADATA_DISABLED": "true"}
-PASSES, SECONDS = 1, "2"
+PASSES, SECONDS = 3, "2"
 
 
 def python_of(side):
@@ -105,14 +105,16 @@ def startup():
     from support.receiver import Receiver
 
     header("First use, in ms", "Import", "First run", "Longest stall of the event loop")
-    for protocol in "http", "grpc":
-        receiver = Receiver(protocol)
-        runs = [output_of(sys.executable, "startup.py", env=receiver.env) for _ in range(5)]
-        receiver.stop()
-        row(
-            f"Own providers, {protocol}",
-            *(f"{sorted(run[key] for run in runs)[2]:.0f}" for key in runs[0]),
-        )
+    http, grpc = Receiver("http"), Receiver("grpc")
+    for label, env in {
+        "The application's providers": {},
+        "Our own, over HTTP": http.env,
+        "Our own, over gRPC": grpc.env,
+    }.items():
+        runs = [output_of(sys.executable, "startup.py", env=env) for _ in range(5)]
+        row(label, *(f"{sorted(run[key] for run in runs)[2]:.0f}" for key in runs[0]))
+    http.stop()
+    grpc.stop()
 
 
 if __name__ == "__main__":

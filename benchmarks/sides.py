@@ -20,7 +20,7 @@ RUN_COUNTS = [
 
 
 class Side:
-    """By itself: hand-made run and tool spans, which the peers lack, with the attributes of ours."""
+    """By itself: hand-made run and tool spans like ours, which the peers lack."""
 
     def __init__(self, workload, processor, reader):
         self.workload = workload

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import time
 
 from workloads import Replay, Workload
@@ -11,6 +12,14 @@ async def main():
     replay = Replay(Workload(rounds=1, is_async=True))
     await replay.loop.run(None)
     replay.rewind()
+
+    if not os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
+        from opentelemetry import metrics, trace
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.trace import TracerProvider
+
+        trace.set_tracer_provider(TracerProvider())
+        metrics.set_meter_provider(MeterProvider())
 
     started = time.perf_counter()
     import roundtrace

@@ -12,7 +12,8 @@ log = logging.getLogger("roundtrace")
 _LOCKING_MODULES = (
     "opentelemetry.sdk",
     "opentelemetry.attributes",
-    "roundtrace._telemetry",
+    "roundtrace._telemetry.metrics",
+    "roundtrace._telemetry.exporters",
     "roundtrace._console",
     "logging",
 )

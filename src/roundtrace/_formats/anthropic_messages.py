@@ -255,6 +255,18 @@ class _MessagesFold(Fold):
         self._blocks: dict[int | None, dict[str, Any]] = {}
         self._pieces: dict[int | None, list[str]] = {}
 
+    def is_only_text(self, event: bytes) -> bool:
+        return event.startswith(b"event: content_block_delta") and b'"partial_json"' not in event
+
+    def skim(self, chunk: Any) -> bool:
+        try:
+            kind = chunk.__dict__["delta"].__dict__[
+                "type"
+            ]  # a model's attributes are slower to read
+        except Exception:
+            return False
+        return kind in ("text_delta", "thinking_delta") and self.has_output and not self.keep_text
+
     def add(self, chunk: Any) -> None:
         event = view(chunk)
         kind = event.get("type")

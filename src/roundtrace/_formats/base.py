@@ -175,9 +175,20 @@ class Fold(ABC):
         self.keep_text = keep_text
         self.has_output = False
 
+    def skim(self, chunk: Any) -> bool:
+        """Take the usual chunk, more text in the SDK's model, with a few reads. Never raises.
+
+        False leaves the chunk to `add`, which must see the first output.
+        """
+        return False
+
     @abstractmethod
     def add(self, chunk: Any) -> bool | None:
         """Take one chunk. True means that it held nothing but usage."""
+
+    def is_only_text(self, event: bytes) -> bool:
+        """Whether an unparsed event is just more of the text, and so may not be worth parsing."""
+        return False
 
     @abstractmethod
     def reply(self) -> Reply:

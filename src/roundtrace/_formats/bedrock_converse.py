@@ -245,6 +245,16 @@ class _ConverseFold(Fold):
         self._body: dict[str, Any] = {}
         self._blocks: dict[int | None, _Block] = {}
 
+    def skim(self, chunk: Any) -> bool:
+        try:
+            return (
+                "text" in chunk["contentBlockDelta"]["delta"]
+                and self.has_output
+                and not self.keep_text
+            )
+        except Exception:
+            return False
+
     def add(self, chunk: Any) -> None:
         event = view(chunk)
         if change := view(event.get("contentBlockDelta")):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, Usage, add_known
@@ -340,21 +341,38 @@ class _Candidate:
         return {"content": {"parts": parts}, "finish_reason": self.finish_reason}
 
 
+_has_value = itemgetter(1)
+
+
+def _is_more_text(chunk: Any) -> bool:
+    """The usual chunk, in the SDK's model."""
+    try:
+        (candidate,) = chunk.candidates
+        (part,) = candidate.content.parts
+        return part.text is not None and candidate.finish_reason is None
+    except (AttributeError, TypeError, ValueError):
+        return False
+
+
 class _GenerateFold(Fold):
     def __init__(self, keep_text: bool) -> None:
         super().__init__(keep_text)
         self._body: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
+        self._last_usage: Any = None
         self._candidates: dict[int, _Candidate] = {}
 
     def add(self, chunk: Any) -> None:
         fields = _fields(chunk)
+        if (usage := fields.get("usage_metadata")) is not None:
+            # Counts are cumulative, but a later chunk may leave one out.
+            self._usage.update(filter(_has_value, _fields(usage).items()))
+            self._last_usage = usage
+        if self.has_output and not self.keep_text and _is_more_text(chunk):
+            return
         for key in ("response_id", "model_version", "prompt_feedback", "error"):
             if value := fields.get(key):
                 self._body[key] = value
-        if usage := fields.get("usage_metadata"):
-            # Counts are cumulative, but a later chunk may leave one out.
-            self._usage.update({k: v for k, v in _fields(usage).items() if v is not None})
         for candidate in map(_fields, items(fields.get("candidates"))):
             index = count(candidate.get("index")) or 0
             state = self._candidates.get(index) or self._candidates.setdefault(index, _Candidate())
@@ -376,9 +394,8 @@ class _GenerateFold(Fold):
 
     def reply(self) -> Reply:
         candidates = [state.body() for _, state in sorted(self._candidates.items())]
-        reply = GENERATE.reply(
-            {**self._body, "candidates": candidates, "usage_metadata": self._usage}
-        )
+        usage = {**_fields(self._last_usage), **self._usage}  # the last one's zeros count too
+        reply = GENERATE.reply({**self._body, "candidates": candidates, "usage_metadata": usage})
         reply.complete = reply.complete and len(reply.finish_reasons) == len(candidates)
         return reply
 

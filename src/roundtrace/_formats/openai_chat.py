@@ -52,6 +52,9 @@ _REFUSALS: dict[str | None, RefusalReason] = {
     "refusal": "declined",
 }
 _TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
+_TELLING_FIELD = re.compile(
+    rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
+)
 _OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
 
@@ -214,30 +217,45 @@ class _ChatFold(Fold):
         super().__init__(keep_text)
         self._body: dict[str, Any] = {}
         self._choices: dict[int, _Choice] = {}
-        self._wants_text = True
+        self._text: list[str] | None = None
+        """The first choice's text, once its output has begun."""
+
+    def skim(self, chunk: Any) -> bool:
+        try:
+            own = chunk.__dict__  # a model's attributes are slower to read
+            (choice,) = own["choices"]
+            choice = choice.__dict__
+            delta = choice["delta"].__dict__
+            if (
+                self._text is None
+                or type(piece := delta["content"]) is not str
+                or not piece
+                or choice["finish_reason"]
+                or choice["index"]
+                or delta["tool_calls"]
+                or delta["refusal"]
+                or own["usage"]
+            ):
+                return False
+        except Exception:
+            return False
+        if self.keep_text:
+            self._text.append(piece)
+        return True
 
     def add(self, chunk: Any) -> bool:
         fields = view(chunk)
+        self._take_header(fields)
         choices = items(fields.get("choices"))
-        if self._wants_text or not choices:
-            self._take_header(fields)
-        for choice in choices:
-            choice = view(choice)  # noqa: PLW2901
-            delta = view(choice.get("delta"))
-            # The usual chunk, text in the middle of a reply, fails all of these.
-            if (
-                self._wants_text
-                or choice.get("finish_reason") is not None
-                or delta.get("tool_calls")
-                or delta.get("refusal")
-                or delta.get("function_call")
-            ):
-                self._take_header(fields)
-                self._take_choice(choice, delta)
+        for choice in map(view, choices):
+            self._take_choice(choice, view(choice.get("delta")))
         if usage := fields.get("usage"):
             self._body["usage"] = usage
             return not choices
         return False
+
+    def is_only_text(self, event: bytes) -> bool:
+        return not _TELLING_FIELD.search(event)
 
     def _take_header(self, fields: Fields) -> None:
         for key in ("id", "model", "service_tier", "error"):
@@ -261,7 +279,8 @@ class _ChatFold(Fold):
             state.add_call({"function": legacy})
         if (state.calls and state.calls[-1].name) or delta.get("audio"):
             self.has_output = True
-        self._wants_text = self.keep_text or not self.has_output
+        if self.has_output and not index:
+            self._text = state.texts.setdefault("content", [])
 
     def reply(self) -> Reply:
         choices = [choice.body() for _, choice in sorted(self._choices.items())]

@@ -196,6 +196,13 @@ class _ResponsesFold(Fold):
         self._unfinished_text: list[str] = []
         self._refusing = False
 
+    def is_only_text(self, event: bytes) -> bool:
+        return event.startswith(b"event: response.output_text.delta")
+
+    def skim(self, chunk: Any) -> bool:
+        is_text = getattr(chunk, "type", None) == "response.output_text.delta"
+        return is_text and self.has_output and not self.keep_text
+
     def add(self, chunk: Any) -> None:
         event = view(chunk)
         kind = event.get("type")

@@ -10,6 +10,7 @@ from .._state import RunState
 from .endpoints import endpoint_at
 from .exchange import Exchange, begin
 from .patching import replace_method
+from .readers import Chunks
 from .sending import Call, sending, sending_async
 from .streams import Watch
 
@@ -50,12 +51,12 @@ def _follow_stream(exchange: Exchange, response: Any) -> None:
         return
     twin = copy.copy(stream)
     twin._event_generator = twin._create_raw_event_generator()
-    watch, read = Watch(exchange), exchange.chunk_reader()
+    watch, reader = Watch(exchange), Chunks(exchange)
     if hasattr(stream, "__aiter__"):
-        stream._event_generator = watch.iterate_async(aiter(twin), read)
+        stream._event_generator = watch.iterate_async(aiter(twin), reader)
         stream._parse_event = _already_parsed
     else:
-        stream._event_generator = watch.iterate(twin, read)
+        stream._event_generator = watch.iterate(twin, reader)
         stream._parse_event = lambda event: event
     watch.end_on_close(stream, twin.close)
     watch.end_on_drop(stream)

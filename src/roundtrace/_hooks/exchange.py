@@ -1,7 +1,6 @@
 """One intercepted call: the lifecycle that every SDK's hook shares."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -10,7 +9,7 @@ from .._context import Frame, Scope
 from .._formats.base import Fields, Format
 from .._recorder import Round
 from .._records import Endpoint, Request
-from .._safety import contained, report_fault
+from .._safety import contained
 from .._state import RunState
 from .._telemetry.prices import price_list
 
@@ -76,26 +75,6 @@ class Exchange:
         round_.idle, round_.active_at, self._arrived_at = True, time.time_ns(), None
         self.run.queued_rounds[reply.id] = round_
         return True
-
-    def chunk_reader(self) -> Callable[[Any], bool]:
-        """A function to show each chunk to. It answers whether the caller should see it."""
-        round_, hides_usage, now = self.round, self.hides_usage, time.time_ns
-        fold = self.format.fold(self.run.captures_content and round_.span.is_recording())
-        add = fold.add
-        round_.read = fold.reply
-
-        def read_chunk(chunk: Any) -> bool:
-            round_.active_at = now()
-            try:
-                only_usage = add(chunk)
-            except Exception as error:
-                report_fault("reading a chunk", error)
-                return True
-            if round_.first_output_at is None and fold.has_output:
-                round_.first_output_at = round_.active_at
-            return not (only_usage and hides_usage)
-
-        return read_chunk
 
 
 def begin(

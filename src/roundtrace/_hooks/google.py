@@ -10,6 +10,7 @@ from .._state import RunState
 from .endpoints import endpoint_at
 from .exchange import Exchange, begin
 from .patching import replace_method
+from .readers import Chunks
 from .sending import Call, sending, sending_async
 from .streams import Watch
 
@@ -46,6 +47,6 @@ def _intercept(
 def _follow_stream(exchange: Exchange, chunks: Any) -> Any:
     watch = Watch(exchange)
     iterate = watch.iterate_async if hasattr(chunks, "__anext__") else watch.iterate
-    watched = iterate(chunks, exchange.chunk_reader())
+    watched = iterate(chunks, Chunks(exchange))
     watch.end_on_drop(watched)
     return watched

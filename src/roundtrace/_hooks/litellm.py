@@ -19,11 +19,11 @@ from .._formats.openai_chat import CHAT
 from .._formats.openai_responses import RESPONSES
 from .._safety import contained
 from .._state import RunState
-from .bodies import watch_response
 from .endpoints import endpoint_at
 from .exchange import begin
 from .patching import replace_method
 from .sending import Call, sending, sending_async
+from .streams import watch_response
 
 # The end of a path, with the model if it is named there; the format; the provider behind a proxy.
 _ROUTES: list[tuple[re.Pattern[str], Format, str]] = [

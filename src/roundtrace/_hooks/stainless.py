@@ -14,11 +14,11 @@ from .._formats.base import Format
 from .._records import Endpoint
 from .._safety import contained
 from .._state import RunState
-from .bodies import watch_response
 from .exchange import Exchange, begin
 from .patching import replace_method
+from .readers import Chunks
 from .sending import Call, sending, sending_async
-from .streams import Watch
+from .streams import Watch, watch_response
 
 
 class Sdk(ABC):
@@ -129,7 +129,7 @@ def _watch_stream(exchange: Exchange, stream: Any, *, is_async: bool) -> None:
         source = stream._iterator
     watch = Watch(exchange)
     stream._iterator = (watch.iterate_async if is_async else watch.iterate)(
-        source, exchange.chunk_reader()
+        source, Chunks(exchange)
     )
     # The stream helpers close the response, and never the stream.
     (watch.end_on_aclose if is_async else watch.end_on_close)(stream.response)

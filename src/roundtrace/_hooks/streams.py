@@ -1,5 +1,6 @@
 """Watches a reply that the caller reads bit by bit: its round ends once, however it ends."""
 
+import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import suppress
@@ -7,9 +8,7 @@ from typing import Any
 
 from .._context import adopt
 from .exchange import Exchange
-
-# Shows an item to the round. True passes it on, False hides it, and bytes take its place.
-Reader = Callable[[Any], bool | bytes]
+from .readers import AwsEvents, Reader, ServerSentEvents, WholeBody, parsed
 
 
 class Watch:
@@ -22,30 +21,26 @@ class Watch:
         self._overridden: list[tuple[weakref.ref[Any], str]] = []
         self._finalizers: list[Any] = []
 
-    def iterate(
-        self, source: Iterable[Any], read: Reader, flush: Callable[[], bytes] = bytes
-    ) -> Iterator[Any]:
-        round_ = self._round
+    def iterate(self, source: Iterable[Any], reader: Reader) -> Iterator[Any]:
+        round_, skim, now = self._round, reader.skim, time.time_ns
         try:
             round_.idle = False
             for item in source:
-                shown = read(item)
-                if shown:
+                round_.active_at = now()
+                if shown := skim(item) or reader.read(item):
                     round_.idle = True
                     yield item if shown is True else shown
                     round_.idle = False
-            rest = flush()
         except BaseException as error:
             self._end(error)
             raise
+        rest = reader.flush()
         self._end(None)
         if rest:
             yield rest
 
-    async def iterate_async(
-        self, source: AsyncIterator[Any], read: Reader, flush: Callable[[], bytes] = bytes
-    ) -> AsyncIterator[Any]:
-        round_ = self._round
+    async def iterate_async(self, source: AsyncIterator[Any], reader: Reader) -> AsyncIterator[Any]:
+        round_, skim, now = self._round, reader.skim, time.time_ns
         generator = source if isinstance(source, AsyncGenerator) else None
         try:
             round_.idle = False
@@ -55,13 +50,13 @@ class Watch:
                     item = await step
                 except StopAsyncIteration:
                     break
-                shown = read(item)
-                if shown:
+                round_.active_at = now()
+                if shown := skim(item) or reader.read(item):
                     round_.idle = True
                     yield item if shown is True else shown
                     round_.idle = False
                 step = anext(source)
-            rest = flush()
+            rest = reader.flush()
             await self._exchange.wait_for_prices()
         except BaseException as error:
             self._end(error)
@@ -93,7 +88,8 @@ class Watch:
 
         async def aclose() -> Any:
             try:
-                return await original()
+                await original()
+                await self._exchange.wait_for_prices()
             finally:
                 self._closed()
 
@@ -123,3 +119,22 @@ class Watch:
             self._exchange.finish()
         elif not self._exchange.keep_for_polling():
             self._exchange.fail(error)
+
+
+def watch_response(exchange: Exchange, response: Any, *, stream: bool, is_async: bool) -> None:
+    """Follow an httpx response without reading it: the caller does that, or does not."""
+    if not stream and hasattr(response, "_content"):
+        exchange.finish_with(parsed(response.content))
+        return
+    is_aws = "amazon.eventstream" in response.headers.get("content-type", "")
+    reader = ((AwsEvents if is_aws else ServerSentEvents) if stream else WholeBody)(exchange)
+    watch = Watch(exchange)
+    method, iterate = (
+        ("aiter_bytes", watch.iterate_async) if is_async else ("iter_bytes", watch.iterate)
+    )
+    original = getattr(response, method)
+    watch.override(
+        response, method, lambda *args, **kwargs: iterate(original(*args, **kwargs), reader)
+    )
+    (watch.end_on_aclose if is_async else watch.end_on_close)(response)
+    watch.end_on_drop(response)

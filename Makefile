@@ -1,0 +1,61 @@
+PYTHON ?= python3
+STACK_DIR ?= $(HOME)/.cache/roundtrace-stack
+OLDEST_SDKS := openai==2.0.0 anthropic==0.80.0
+
+BIN := .venv/bin
+PYTEST := -m pytest -q -n auto --maxprocesses 4
+
+.PHONY: demo test lint test-frameworks test-oldest test-wheel stack-test dashboards bench endurance
+
+demo: .venv/demo.done
+	$(BIN)/roundtrace demo
+
+test: .venv/test.done
+	$(BIN)/python $(PYTEST)
+
+lint: .venv/test.done .venv/lint.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-frameworks: .venv-frameworks/frameworks.done
+	.venv-frameworks/bin/python $(PYTEST) tests/frameworks
+
+test-oldest: .venv-oldest/test.done
+	.venv-oldest/bin/pip install --quiet $(OLDEST_SDKS)
+	.venv-oldest/bin/python $(PYTEST)
+
+# The demo, from a built wheel, outside the checkout.
+test-wheel:
+	set -e; dir=$$(mktemp -d); trap 'rm -rf "$$dir"' EXIT; \
+	$(PYTHON) -m venv "$$dir"; "$$dir/bin/pip" wheel --quiet --no-deps --wheel-dir "$$dir" .; \
+	cd "$$dir"; bin/pip install --quiet "$$(ls roundtrace-*.whl)[demo]"; bin/roundtrace demo
+
+stack-test: .venv/test.done
+	bash tests/stack/install.sh "$(STACK_DIR)"
+	STACK_DIR="$(STACK_DIR)" $(BIN)/python $(PYTEST) --dist loadfile tests/stack
+
+dashboards: .venv/test.done
+	$(BIN)/python dashboards/build.py
+
+bench: .venv/test.done
+	$(BIN)/python benchmarks/run.py
+
+endurance: .venv/test.done
+	$(BIN)/python benchmarks/endurance.py
+
+.PRECIOUS: %/bin/pip
+%/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("Set PYTHON to Python 3.11 or later." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet 'pip>=25.1'
+
+.venv/demo.done: pyproject.toml | .venv/bin/pip
+	$(BIN)/pip install --quiet --editable '.[demo]'
+	@touch $@
+
+# FOLDER/GROUP.done: the project and one dependency group, in that virtual environment.
+.SECONDEXPANSION:
+%.done: pyproject.toml | $$(@D)/bin/pip
+	$(@D)/bin/pip install --quiet --editable . --group $(*F)
+	@touch $@

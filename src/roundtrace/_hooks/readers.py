@@ -1,0 +1,128 @@
+"""Shows a round the pieces of its reply: the SDK's chunks, or bytes that the caller parses."""
+
+import base64
+import json
+import re
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any
+
+from .._safety import contained
+from .exchange import Exchange
+
+_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+
+
+def parsed(data: bytes) -> Any:
+    with suppress(ValueError, RecursionError):  # the caller's own parser will tell them
+        return json.loads(data)
+    return None
+
+
+class Reader(ABC):
+    """No method raises."""
+
+    def skim(self, item: Any, /) -> bool:
+        """Deal with the usual item at the least cost, or answer False to have it read."""
+        return False
+
+    @abstractmethod
+    def read(self, item: Any) -> bool | bytes:
+        """True passes the item on to the caller, False hides it, and bytes take its place."""
+
+    def flush(self) -> bytes:
+        """The source has run out. Returns any bytes that were held back."""
+        return b""
+
+
+class Chunks(Reader):
+    def __init__(self, exchange: Exchange) -> None:
+        self._round, self._hides_usage = exchange.round, exchange.hides_usage
+        self.fold = exchange.format.fold(
+            exchange.run.captures_content and self._round.span.is_recording()
+        )
+        self._round.read = self.fold.reply
+        self.skim = self.fold.skim  # type: ignore[method-assign]
+
+    def read(self, item: Any) -> bool:
+        with contained("reading a chunk"):
+            if self.fold.add(item):
+                return not self._hides_usage
+        if self._round.first_output_at is None and self.fold.has_output:
+            self._round.first_output_at = self._round.active_at
+        return True
+
+
+class WholeBody(Reader):
+    def __init__(self, exchange: Exchange) -> None:
+        self._pieces: list[bytes] = []
+        exchange.round.read = lambda: exchange.format.reply(parsed(b"".join(self._pieces)))
+
+    def read(self, item: bytes) -> bool:
+        self._pieces.append(item)
+        return True
+
+
+class ServerSentEvents(Reader):
+    def __init__(self, exchange: Exchange) -> None:
+        self._chunks = Chunks(exchange)
+        self._hides = exchange.hides_usage
+        self._buffer = bytearray()
+
+    def read(self, item: bytes) -> bool | bytes:
+        if not self._buffer and item.find(b"\n\n") == len(item) - 2 > 0 and b"\r" not in item:
+            return self._read_event(item)  # one whole event, as servers usually flush them
+        buffer, shown, start = self._buffer, [], 0
+        searched = max(len(buffer) - 3, 0)
+        buffer += item
+        for end in [boundary.end() for boundary in _EVENT_END.finditer(buffer, searched)]:
+            event = bytes(buffer[start:end])
+            if self._read_event(event):
+                shown.append(event)
+            start = end
+        del buffer[:start]
+        return b"".join(shown) if self._hides else True
+
+    def flush(self) -> bytes:
+        event = bytes(self._buffer)
+        return event if self._read_event(event) and self._hides else b""
+
+    def _read_event(self, event: bytes) -> bool:
+        fold = self._chunks.fold
+        if fold.has_output and not fold.keep_text and fold.is_only_text(event):
+            return True
+        lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
+        chunk = parsed(b"\n".join(lines)) if lines else None
+        return chunk is None or self._chunks.read(chunk)
+
+
+class AwsEvents(Reader):
+    def __init__(self, exchange: Exchange) -> None:
+        from botocore.eventstream import EventStreamBuffer, ParserError
+
+        self._chunks = Chunks(exchange)
+        self._buffer: Any = EventStreamBuffer()
+        self._damage = ParserError
+
+    def read(self, item: bytes) -> bool:
+        if self._buffer is not None:
+            with contained("reading a chunk"):
+                try:
+                    self._buffer.add_data(item)
+                    for frame in self._buffer:
+                        self._chunks.read(_aws_chunk(frame.headers, parsed(frame.payload)))
+                except self._damage:  # the caller's own parser will tell them
+                    self._buffer = None
+        return True
+
+
+def _aws_chunk(headers: dict[str, Any], payload: Any) -> Any:
+    kind = headers.get(":event-type")
+    if kind == "chunk":  # InvokeModel wraps the model's own event
+        return parsed(base64.b64decode(payload["bytes"]))
+    if kind:
+        return {kind: payload}
+    return {
+        "type": "error",
+        "error": {"type": headers.get(":exception-type") or headers.get(":error-code")},
+    }
