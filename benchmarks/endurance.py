@@ -99,6 +99,7 @@ def case(label, waves, status=200, delay=0, down=False):
     receiver.stop()
     lost = waves * RUNS_AT_ONCE * 2 * ROUNDS_A_RUN - len(receiver.spans)
     if label == "healthy":
+        assert not lost, done.stderr
         check_delivery(receiver, waves)
     assert not lost or "roundtrace is losing" in done.stderr or "roundtrace lost" in done.stderr
     peaks, rounds = result["peaks"], RUNS_AT_ONCE * ROUNDS_A_RUN

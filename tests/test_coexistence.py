@@ -5,6 +5,7 @@ import pytest
 from opentelemetry.instrumentation.genai.anthropic import AnthropicInstrumentor
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.util.genai.handler import TelemetryHandler
 from support.loops import make_loop
 from support.wire import Turn, calling
 
@@ -95,3 +96,10 @@ def test_the_official_instrumentation(name, instrumentor, stream, model, clients
         assert tokens(captured.spans) == 300
     finally:
         instrumentor().uninstrument()
+
+
+def test_the_official_instrumentation_keeps_a_provider_that_we_do_not_hook(captured):
+    handler = TelemetryHandler(tracer_provider=captured.tracer_provider)
+    with roundtrace.run("mixed"), handler.inference("cohere", request_model="command-r"):
+        pass
+    assert [span.name for span in captured.spans] == ["invoke_agent mixed", "chat command-r"]

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import textwrap
 from contextlib import suppress
 
 import pytest
@@ -192,6 +193,7 @@ NOISE = base64.b64encode(random.Random(4).randbytes(3000)).decode()
         cyclic,
         lambda: {"": 10**5000, 3: float("nan"), "half": "\ud83d", "object": object()},
         lambda: [b"\0" * 99, NOISE, f"see data:image/png;base64,{NOISE}"],
+        lambda: [f"A picture: {json.dumps({'png': NOISE})}", "\n".join(textwrap.wrap(NOISE, 76))],
     ],
 )
 def test_awkward_values_export_within_the_limits(make, captured):

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import threading
+from dataclasses import replace
 
 import pytest
 from support.styles import STYLES, use
@@ -103,3 +104,23 @@ def test_the_caller_sees_no_difference(name, ending, is_async, model, clients, c
         assert round_.attributes["gen_ai.usage.output_tokens"] == 20
         assert ("gen_ai.response.time_to_first_chunk" in round_.attributes) == style.streams
     assert not [record for record in caplog.records if "already running" in record.getMessage()]
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize(
+    "name", [name for name, style in STYLES.items() if style.manager or style.streams]
+)
+def test_what_an_agent_returns_unread_is_still_its_round(name, is_async, model, clients, captured):
+    style, seen = STYLES[name], ([], [])
+    for decorate, noted in zip((lambda call: call, roundtrace.agent), seen, strict=True):
+        model.reset()
+        returning = replace(style, call=decorate(style.call))
+        clients.run(
+            use(returning, clients.get(style.client, is_async), "success", is_async, noted, None)
+        )
+    assert seen[0] == seen[1]
+    (run,) = captured.runs
+    assert (
+        run.attributes["roundtrace.run.outcome"],
+        run.attributes["roundtrace.run.output_tokens"],
+    ) == ("completed", 20)

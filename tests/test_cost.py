@@ -142,3 +142,31 @@ def test_our_arithmetic_agrees_with_the_library_on_every_listed_model():
                 compared += 1
                 assert cost == pytest.approx(float(expected.total_price)), info.id
     assert compared > 1000
+
+
+@pytest.mark.parametrize(
+    ("name", "dollars"), [("gemini-3-pro-preview", 2 * 0.014), ("gemini-2.5-flash", 0.035)]
+)
+def test_geminis_searches_are_billed(name, dollars, model, clients, captured):
+    candidate = {"finishReason": "STOP", "groundingMetadata": {"webSearchQueries": ["a", "b"]}}
+    usage = {"promptTokenCount": 0, "candidatesTokenCount": 0}
+    model.plays(
+        Turn(body=[{"candidates": [candidate], "usageMetadata": usage, "modelVersion": name}])
+    )
+    with roundtrace.run("grounded") as run:
+        list(clients.get("google").models.generate_content_stream(model=name, contents="Hi"))
+    assert run.cost == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize("details", [None, {"reasoning_tokens": 500}])
+def test_reasoning_that_shows_only_in_the_total_is_output(details, model, clients, captured):
+    usage = {
+        "prompt_tokens": 10,
+        "completion_tokens": 20,
+        "total_tokens": 530,
+        "completion_tokens_details": details,
+    }
+    model.plays(Turn(body={"choices": [{"finish_reason": "stop"}], "usage": usage}))
+    with roundtrace.run("compatible") as run:
+        clients.get("openai").chat.completions.create(model="m1", messages=[])
+    assert run.usage == Usage(10, 520, reasoning_tokens=500)

@@ -282,3 +282,24 @@ def test_a_broken_sampler_does_not_reach_the_caller(faults):
     assert run.usage.input_tokens == 10
     assert captured.total("roundtrace.rounds") == 1
     assert len(faults.take()) == 3
+
+
+def test_a_generator_that_has_begun_is_returned_as_it_is(captured):
+    async def steps():
+        yield 1
+        yield 2
+
+    async def main():
+        begun = steps()
+        await anext(begun)
+        assert roundtrace.agent(lambda: begun)() is begun
+        await begun.aclose()
+
+    asyncio.run(main())
+    assert outcomes(captured) == ["completed"]
+
+
+def test_a_name_that_otlp_cannot_encode_is_mended(captured):
+    with roundtrace.run("half \udc80"):
+        pass
+    assert captured.runs[0].name == "invoke_agent half ?"

@@ -215,11 +215,12 @@ def test_a_request_that_the_loop_retries_carries_the_text_again(name, model, cli
     assert len(captured.events) == 1
 
 
-def test_text_waits_while_only_results_are_allowed(model, clients, captured):
+@pytest.mark.parametrize("name", ["messages", "responses"])
+def test_text_waits_while_only_results_are_allowed(name, model, clients, captured):
     from_code = Turn(calls=[("search", {})], from_code=True)
     model.plays(from_code, from_code, calling(query="other"), Turn())
     with roundtrace.run("coder", max_tool_rounds=5, warn=WARN, repeats=RepeatGuard(2)):
-        clients.run(make_loop(clients, "messages").run(lambda *_: "found"))
+        clients.run(make_loop(clients, name).run(lambda *_: "found"))
     assert [NOTICE in request.text for request in model.requests] == [False, False, False, True]
     assert "FIRST 2/5" in model.requests[3].text  # the figure at the time of sending
 

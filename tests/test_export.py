@@ -231,6 +231,11 @@ FORKS = {
         with multiprocessing.get_context("fork").Pool(2) as pool:
             pool.map(work, [2] * 4)
     """,
+    "pool inside a run": """
+        import multiprocessing
+        with roundtrace.run("batch"), multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, [2] * 4)
+    """,
     "executor": """
         import multiprocessing
         from concurrent.futures import ProcessPoolExecutor
@@ -245,4 +250,38 @@ FORKS = {
 def test_forked_workers_count_once_and_flush(kind, receiver):
     program("work(5)\nroundtrace.flush()\nwork(1)" + FORKS[kind], env=receiver.env)
     assert receiver.total("roundtrace.rounds") == 14
-    assert len({span.span_id for span in receiver.spans}) == len(receiver.spans) == 20
+    assert (
+        len({span.span_id for span in receiver.spans})
+        == len(receiver.spans)
+        == 20 + ("run" in kind)
+    )
+
+
+def test_an_endpoint_that_is_set_after_the_first_run(receiver):
+    program(f"import os\nwork()\nos.environ.update({receiver.env})\nwork()")
+    assert len(receiver.spans) == 2
+
+
+def test_flush_owns_up_to_an_earlier_loss(receiver):
+    receiver.status = 400
+    env = receiver.env | {"OTEL_BSP_SCHEDULE_DELAY": "10", "OTEL_METRICS_EXPORTER": "none"}
+    done = program(
+        "import time\nwork()\ntime.sleep(1)\nprint(roundtrace.flush(), roundtrace.flush())", env=env
+    )
+    assert done.stdout == "False True\n"
+
+
+def test_prices_load_without_the_applications_executor():
+    source = """
+        import asyncio, roundtrace
+
+        async def main():
+            await asyncio.get_running_loop().shutdown_default_executor()
+            async with roundtrace.run("first") as run:
+                async with run.round(provider="openai", model="gpt-4o") as round_:
+                    round_.finish(usage=roundtrace.Usage(1_000_000, 0))
+            print(run.cost)
+
+        asyncio.run(main())
+    """
+    assert run_program(source).stdout == "2.5\n"

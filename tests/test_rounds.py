@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import time
 from contextlib import suppress
 
 import anthropic
@@ -627,3 +628,46 @@ def test_provider_by_client_behind_a_proxy(model, clients, captured):
         "gcp.vertex_ai",
     ]
     assert captured.rounds[-1].name == "generate_content gemini-2.5-flash"
+
+
+def test_a_stream_with_running_usage_is_not_finished_by_it(model, clients, captured):
+    chunks = wire.chat(Turn("A reply in pieces."), CHAT, True)
+    model.plays(
+        Turn(
+            body=[
+                c | {"usage": {"prompt_tokens": 9, "completion_tokens": n}}
+                for n, c in enumerate(chunks)
+            ]
+        )
+    )
+    with roundtrace.run("peeking") as run:
+        read_on, closed = (
+            clients.get("openai").chat.completions.create(**CHAT, stream=True) for _ in range(2)
+        )
+        next(read_on), next(closed), closed.close()
+    list(read_on)
+    assert [outcome(span) for span in captured.rounds] == ["answer", "cancelled"]
+    assert run.usage.output_tokens == len(chunks) - 1
+
+
+def test_a_tool_that_runs_before_its_stream_is_drained_is_not_model_time(model, clients, captured):
+    ran = []
+
+    def search(query: str) -> str:
+        """Looks things up."""
+        ran.append(time.time_ns())
+        return "found"
+
+    model.plays(calling(query="a"), Turn())
+    with roundtrace.run("automatic"):
+        chat = clients.get("google").chats.create(
+            model="gemini-2.5-flash", config={"tools": [search]}
+        )
+        list(chat.send_message_stream("Hi"))
+    assert (
+        captured.rounds[0].end_ns
+        <= captured.tools[0].start_ns
+        <= ran[0]
+        <= captured.tools[0].end_ns
+    )
+    assert len(captured.rounds) == 2

@@ -47,8 +47,12 @@ def test_each_warning_comes_at_most_once_and_in_order():
 def test_the_limit_forbids_then_refuses_then_stops():
     budget, states = RoundBudget(2, RoundWarning()), []
     for _ in range(4):
+        if budget.forbids_tools:
+            sent_with = budget.defiances
+            budget.defied(sent_with)
+            budget.defied(sent_with)  # a request that was in flight beside it
         budget.spend()
-        states.append((budget.forbids_tools, budget.overdrawn, budget.exceeded))
+        states.append((budget.forbids_tools, budget.defiances > 0, budget.exceeded))
     assert states == [
         (False, False, False),
         (True, False, False),

@@ -1,8 +1,11 @@
 """`@roundtrace.tool`, and the repeat guard."""
 
 import asyncio
+import datetime
 import pickle
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pydantic
 import pytest
@@ -123,6 +126,7 @@ def test_a_raising_tool_is_refused_by_an_exception_that_the_same_handler_catches
         (True, 503)
     ] * 2 + [(False, 503)]
     assert str(pickle.loads(pickle.dumps(caught[4]))).startswith('Not run: "fetch" keeps failing')
+    assert caught[4].strerror == str(caught[4])
     assert outcomes(captured) == ["error"] * 4 + ["refused"] * 2 + ["error"]
     assert captured.tools[4].events[0].attributes == {
         "roundtrace.guard.reason": "repeated_failure",
@@ -145,10 +149,11 @@ def test_a_raising_tool_is_refused_by_an_exception_that_the_same_handler_catches
 def test_a_refusal_after_an_unusual_exception(failure, captured):
     fetch = roundtrace.tool(failure)
     with roundtrace.run("odd", repeats=RepeatGuard(refuse_failed_after=1)):
-        with pytest.raises((ValueError, ExceptionGroup)):
+        with pytest.raises((ValueError, ExceptionGroup)) as failed:
             fetch()
-        with pytest.raises(ToolRefused, match="Not run"):
+        with pytest.raises(ToolRefused, match="Not run") as refusal:
             fetch()
+    assert isinstance(refusal.value, failed.type) == (failed.type is not pydantic.ValidationError)
 
 
 def test_the_refusal_leaves_the_way_the_last_failure_did(captured):
@@ -263,3 +268,77 @@ def test_guard_state_ends_with_the_run(captured):
         with roundtrace.run("fresh", repeats=RepeatGuard()):
             assert (fetch(), fetch()) == (None, None)
     assert not captured.events
+
+
+def ids_and_outcomes(captured):
+    return [
+        (s.attributes.get("gen_ai.tool.call.id"), s.attributes["roundtrace.tool.outcome"])
+        for s in captured.tools
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "convert"),
+    [
+        ("2027-01-01", "2027-01-02", datetime.date.fromisoformat),
+        (str(uuid.UUID(int=1)), str(uuid.UUID(int=2)), uuid.UUID),
+        ("a.txt", "b.txt", lambda name: Path("/srv", name)),
+        (" Cats", " Dogs", lambda text: text.strip().lower()),
+        ("1", "2", int),
+    ],
+)
+def test_converted_arguments_find_their_own_call_in_any_order(first, second, convert, captured):
+    look = roundtrace.tool(lambda value: value, name="look")
+    with roundtrace.run("typed") as run:
+        ask_for(run, ("look", {"value": first}), ("look", {"value": second}))
+        look(convert(second)), look(convert(first))
+    assert ids_and_outcomes(captured) == [("id1", "ok"), ("id0", "ok")]
+
+
+def test_no_refusal_rests_on_a_guess_between_two_calls(captured):
+    look = roundtrace.tool(lambda value: value, name="look", failed=lambda _: True)
+    with roundtrace.run("opaque", repeats=RepeatGuard(refuse_failed_after=1)) as run:
+        for _ in range(2):
+            ask_for(run, ("look", {"value": "a"}), ("look", {"value": "b"}))
+            look(object()), look(object())
+    assert outcomes(captured) == ["error"] * 4
+
+
+def test_the_loops_own_retries_are_one_call(captured):
+    search = roundtrace.tool(
+        lambda query: query, name="search", failed=lambda result: result == "a"
+    )
+    with roundtrace.run("retrying", repeats=RepeatGuard(refuse_failed_after=2)) as run:
+        ask_for(run, ("search", {"query": "a"}), ("search", {"query": "b"}))
+        assert [search(query) for query in "aaab"] == list("aaab")
+        ask_for(run, ("search", {"query": "a"}))
+        assert search("a") == "a"
+    assert [call_id for call_id, _ in ids_and_outcomes(captured)] == ["id0"] * 3 + ["id1", "id0"]
+    assert (run.count_of("search", {"query": "a"}), captured.events) == (2, [])
+
+
+def test_the_applications_own_calls_take_no_id_and_bring_no_notice(captured):
+    search = roundtrace.tool(lambda query: query, name="search")
+    outer = roundtrace.tool(lambda: search("wanted"), name="outer")
+    with roundtrace.run("helpers", repeats=RepeatGuard()) as run:
+        ask_for(run, ("outer", {}), ("search", {"query": "wanted"}))
+        outer(), search("other"), search("other"), search("other"), search("wanted")
+    assert [call_id for call_id, _ in ids_and_outcomes(captured)] == [
+        "id0",
+        None,
+        None,
+        None,
+        None,
+        "id1",
+    ]
+    assert not captured.events
+
+
+def test_a_reply_that_was_thrown_away_lends_no_id(model, clients, captured):
+    model.plays(calling(query="a"))
+    loop = make_loop(clients, "chat")
+    with roundtrace.run("regenerated"):
+        for _ in range(2):
+            clients.run(loop.ask([loop.user("Hi")], tools=True))
+        roundtrace.tool(lambda query: query, name="search")("a")
+    assert ids_and_outcomes(captured) == [("call_0_0", "unknown"), ("call_1_0", "ok")]

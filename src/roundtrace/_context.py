@@ -14,12 +14,14 @@ _Item = TypeVar("_Item")
 
 
 class Frame:
-    __slots__ = ("in_round", "replaced_by", "run")
+    __slots__ = ("in_round", "replaced_by", "run", "tool_of_round")
 
-    def __init__(self, run: "RunState", *, in_round: bool = False) -> None:
+    def __init__(self, run: "RunState", *, in_round: bool = False, tool_of_round: int = -1) -> None:
         self.run = run
         self.in_round = in_round
         """Provider calls made here are part of a round that is already being recorded."""
+        self.tool_of_round = tool_of_round
+        """Inside a decorated tool, the round that asked for it. Its other calls are not ours."""
         self.replaced_by: tuple[Frame | None] | None = None
         """Set if its block was left in another task, which cannot reset our variable."""
 

@@ -13,7 +13,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _AgentCall(Activity):
-    follows_generators = True
+    follows_streams = True
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._run = Run(options)

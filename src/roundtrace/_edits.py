@@ -3,27 +3,27 @@
 A provider's prompt cache, and Claude's signed thinking, both depend on earlier text not changing.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ._conversations import Conversation
 from ._formats.base import Format, GuardText
-from ._records import ToolResult
 
 
-def _key(result: ToolResult) -> str:
-    return result.id or result.name or ""
+def _key(format_: Format, message: Any) -> str | None:
+    results = format_.results(message)
+    return (results[-1].id or results[-1].name or "") if results else None
 
 
 @dataclass(slots=True, eq=False)
 class Anchor:
     """The message that holds the last result of a batch."""
 
-    format: Format
+    conversation: Conversation
     key: str
     ordinal: int
-    """How many of the run's anchors had this key by then: Gemini has no ids, and some repeat."""
+    """Which of the conversation's messages with this key it is: ids may be absent or repeat."""
     index: int
     """Where it was last seen. The caller may trim or reorder the history."""
 
@@ -35,54 +35,49 @@ class Edit:
     apart: bool
 
 
-class Edits:
-    def __init__(self) -> None:
-        self.sent: list[Edit] = []
-        self._seen: Counter[str] = Counter()
+def anchor_at(conversation: Conversation, messages: Sequence[Any], index: int) -> Anchor:
+    """Note a newly answered batch, whose last message of results is at `index`."""
+    keys = []
+    for at in range(index, -1, -1):
+        if (key := _key(conversation.format, messages[at])) is None:
+            break
+        keys.append(key)
+    conversation.anchors.update(keys)
+    return Anchor(conversation, keys[0], conversation.anchors[keys[0]], index)
 
-    def anchor(self, format_: Format, messages: Sequence[Any], index: int) -> Anchor:
-        """Note a newly answered batch, whose last message of results is at `index`."""
-        key = ""
-        first = index
-        while first > 0 and format_.results(messages[first - 1]):
-            first -= 1
-        for message in messages[first : index + 1]:
-            key = _key(format_.results(message)[-1])
-            self._seen[key] += 1
-        return Anchor(format_, key, self._seen[key], index)
 
-    def locate(self, anchor: Anchor, messages: Sequence[Any]) -> bool:
-        """Whether the anchor is in `messages`. If so, its index is brought up to date."""
-        return bool(self._locate([anchor], messages))
+def locate(format_: Format, anchors: Sequence[Anchor], messages: Sequence[Any]) -> list[Anchor]:
+    """Those of the anchors that are in `messages`, with their indexes brought up to date."""
+    found = []
+    positions: dict[str | None, list[int]] = {}
+    for anchor in anchors:
+        later = anchor.conversation.anchors[anchor.key] - anchor.ordinal
+        if (
+            not later
+            and anchor.index < len(messages)
+            and _key(format_, messages[anchor.index]) == anchor.key
+        ):
+            found.append(anchor)
+            continue
+        if not positions:
+            for index, message in enumerate(messages):
+                positions.setdefault(_key(format_, message), []).append(index)
+        if later < len(indexes := positions.get(anchor.key, ())):
+            anchor.index = indexes[-1 - later]
+            found.append(anchor)
+    return found
 
-    def _locate(self, anchors: list[Anchor], messages: Sequence[Any]) -> list[Anchor]:
-        found = []
-        positions: dict[str, list[int]] | None = None
-        for anchor in anchors:
-            later = self._seen[anchor.key] - anchor.ordinal
-            if not later and anchor.index < len(messages):
-                results = anchor.format.results(messages[anchor.index])
-                if results and _key(results[-1]) == anchor.key:
-                    found.append(anchor)
-                    continue
-            if positions is None:
-                positions = {}
-                for index, message in enumerate(messages):
-                    if results := anchor.format.results(message):
-                        positions.setdefault(_key(results[-1]), []).append(index)
-            if later < len(indexes := positions.get(anchor.key, ())):
-                anchor.index = indexes[-1 - later]
-                found.append(anchor)
-        return found
 
-    def apply(self, format_: Format, messages: Sequence[Any]) -> tuple[list[Any], list[Edit]]:
-        """A copy of `messages` with the edits whose anchors are in it, and those edits."""
-        edits = {edit.anchor: edit for edit in self.sent if edit.anchor.format is format_}
-        present = sorted(self._locate(list(edits), messages), key=lambda anchor: -anchor.index)
-        edited = list(messages)
-        for anchor in present:  # from the end, so that insertions move nothing still to come
-            edit = edits[anchor]
-            edited[anchor.index : anchor.index + 1] = format_.attach(
-                edited[anchor.index], edit.text, apart=edit.apart
-            )
-        return edited, [edits[anchor] for anchor in present]
+def apply(
+    format_: Format, edits: Sequence[Edit], messages: Sequence[Any]
+) -> tuple[list[Any], list[Edit]]:
+    """A copy of `messages` with the edits whose anchors are in it, and those edits."""
+    by_anchor = {edit.anchor: edit for edit in edits}
+    present = sorted(locate(format_, list(by_anchor), messages), key=lambda anchor: -anchor.index)
+    edited = list(messages)
+    for anchor in present:  # from the end, so that insertions move nothing still to come
+        edit = by_anchor[anchor]
+        edited[anchor.index : anchor.index + 1] = format_.attach(
+            edited[anchor.index], edit.text, apart=edit.apart
+        )
+    return edited, [by_anchor[anchor] for anchor in present]

@@ -42,10 +42,13 @@ def refusal_like(failure: RaisedFailure, text: str) -> ToolRefused:
     """A `ToolRefused` that the handler which caught the tool's failures catches too."""
     try:
         kind = _refusal_class(failure.kind)
-        refusal = kind.__new__(kind, text)
+        members = ([ToolRefused(text)],) if issubclass(kind, ExceptionGroup) else ()
+        refusal = kind.__new__(kind, text, *members)
     except TypeError:  # a final class, or one that is built from other arguments
         return ToolRefused(text)
     refusal.args = (text,)
+    if isinstance(refusal, OSError):
+        refusal.strerror = text
     # Frameworks send the model `message` or `content` rather than `str(error)`.
     for name, value in failure.attributes.items():
         vars(refusal)[name] = text if name in ("message", "content") else value

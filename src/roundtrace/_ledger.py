@@ -1,19 +1,16 @@
-"""A run's tool calls: which were asked for, which are answered, and their spans."""
+"""A run's tool calls: which were asked for, which a decorated tool ran, and which are answered."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opentelemetry import trace
-from opentelemetry.context import Context
-
-from ._guards.repeats import RepeatTracker, identity, parse_arguments
-from ._recorder import start_span
-from ._records import GuardEvent, ToolCall, ToolOutcome, ToolResult
-from ._safety import contained
-from ._telemetry import content, names, spans
-from ._telemetry.metrics import NO_EXEMPLAR
+from ._conversations import Conversation, Conversations
+from ._formats.base import Format
+from ._guards.repeats import RepeatTracker, parse_arguments
+from ._matching import agreement, same
+from ._records import Request, ToolCall, ToolResult
+from ._tool_span import ToolSpan
 
 if TYPE_CHECKING:
     from ._state import RunState
@@ -34,82 +31,24 @@ class Call:
     """Its identity for the repeat guard; None if it never counts."""
     asked_at: int
     round_index: int = -1
+    conversation: Conversation | None = None
     repeat_count: int | None = None
     past_limit: bool = False
     results_only: bool = False
+    aside: bool = False
+    """A side call forced it, to have a schema filled in. It counts for no guard."""
     claimed: bool = False
     """A decorated tool ran it, so it has an exact span and needs no inferred one."""
+    failed: bool = False
+    """Its failure has been counted, and the loop's retries of it add no more."""
 
 
 class Answers(NamedTuple):
-    """The calls that a request answers, and where the last of its results is."""
+    """The conversation that a request continues, the calls it answers, and where the last is."""
 
-    calls: list[Call]
-    last_index: int
-
-
-class ToolSpan:
-    """The span and the metrics of one tool call, decorated or inferred."""
-
-    def __init__(self, run: "RunState", call: Call, parent: Context, *, inferred: bool) -> None:
-        self._run, self._call, self._inferred = run, call, inferred
-        self._backend = run.backend
-        self._started_at = call.asked_at if inferred else time.time_ns()
-        attributes = {
-            names.OPERATION: "execute_tool",
-            names.TOOL_NAME: call.name,
-            names.TOOL_TYPE: "function",
-            names.TOOL_INFERRED: inferred,
-            **run.span_attributes,
-        }
-        if call.id:
-            attributes[names.TOOL_CALL_ID] = call.id
-        if call.repeat_count:
-            attributes[names.TOOL_REPEAT_COUNT] = call.repeat_count
-        name = f"execute_tool {call.name}"
-        self._span = start_span(self._backend.tracer, name, parent, attributes, self._started_at)
-        # An inferred span has no code to run inside it, and its duration deserves no exemplar.
-        self.context = NO_EXEMPLAR if inferred else trace.set_span_in_context(self._span, parent)
-        if run.captures_content and self._span.is_recording():
-            with contained("capturing a tool's arguments"):
-                self._span.set_attribute(names.TOOL_ARGUMENTS, content.tool_value(call.arguments))
-
-    def report_refusal(self, reason: str, *, applied: bool) -> None:
-        event = GuardEvent(
-            "tool_refused", applied, {"reason": reason}, self._call.name, self._call.label
-        )
-        spans.report_guard_events(self._span, self._backend.instruments, self._run.name, [event])
-
-    def end(
-        self,
-        outcome: ToolOutcome,
-        *,
-        result: Any = None,
-        error: BaseException | None = None,
-        error_type: str | None = None,
-        at: int | None = None,
-    ) -> None:
-        ended_at = max(at or time.time_ns(), self._started_at)
-        span, with_content = self._span, self._run.captures_content
-        if outcome == "error":
-            error_type = error_type or "tool_error"
-        with contained("recording a tool call"):
-            self._backend.instruments.tool_ended(
-                self._run.name,
-                self._call.label,
-                outcome=outcome,
-                inferred=self._inferred,
-                error_type=error_type,
-                seconds=(ended_at - self._started_at) / 1e9,
-                context=self.context,
-            )
-            span.set_attribute(names.TOOL_OUTCOME, outcome)
-            if error_type:
-                spans.mark_failed(span, error_type, error, with_content=with_content)
-            elif with_content and result is not None and span.is_recording():
-                span.set_attribute(names.TOOL_RESULT, content.tool_value(result))
-        with contained("ending a span"):
-            span.end(ended_at)
+    conversation: Conversation | None = None
+    calls: Sequence[Call] = ()
+    last_index: int = -1
 
 
 class Ledger:
@@ -117,11 +56,14 @@ class Ledger:
 
     def __init__(self, run: "RunState", repeats: RepeatTracker) -> None:
         self.total = 0
+        self.has_model_calls = False
+        self.ids_are_unique = True
+        self.conversations = Conversations()
+        self.open: dict[Call, None] = {}
         self._run = run
         self._repeats = repeats
-        self._open: dict[Call, None] = {}
-        self._open_by_id: dict[str, Call] = {}
-        self._unclaimed: dict[str, dict[Call, None]] = {}
+        self._by_id: dict[str, Call | None] = {}
+        """Every id so far; None once it is answered."""
 
     def new_call(self, asked: ToolCall, label: str, asked_at: int) -> Call:
         arguments = parse_arguments(asked.arguments)
@@ -130,83 +72,154 @@ class Ledger:
         return Call(asked.name, label, asked.id, arguments, key, asked_at)
 
     def expect_result(self, call: Call) -> None:
-        self._open[call] = None
-        self._unclaimed.setdefault(call.name, {})[call] = None
+        self.open[call], self.has_model_calls = None, True
+        if call.id is None or call.id in self._by_id:
+            self.ids_are_unique = False
         if call.id:
-            self._open_by_id[call.id] = call
+            self._by_id[call.id] = call
 
-    def claim(self, name: str, arguments: Mapping[str, Any]) -> Call | None:
-        """The model's call that a decorated tool is now running, if there is one."""
-        waiting = self._unclaimed.get(name)
-        if not waiting:
+    def claim(self, name: str, arguments: Mapping[str, Any], after_round: int) -> Call | None:
+        """The model's call that a decorated tool is now running, if there is one.
+
+        Among equals, it is the first of the latest round's. One already run may be run again.
+        """
+        best = None
+        for call in self.open:
+            better = best is None or call.round_index > best.round_index
+            if (
+                better
+                and not call.claimed
+                and call.name == name
+                and call.round_index > after_round
+                and same(call.arguments, arguments)
+            ):
+                best = call
+        best = best or self._closest(name, arguments, after_round)
+        if best is not None:
+            best.claimed = True
+        return best
+
+    def _closest(self, name: str, arguments: Mapping[str, Any], after_round: int) -> Call | None:
+        ranks = {
+            call: (agreement(call.arguments, arguments), not call.claimed, call.round_index)
+            for call in self.open
+            if call.name == name and call.round_index > after_round
+        }
+        best = max(ranks, key=ranks.__getitem__, default=None)
+        if best is None or ranks[best][0] < 0:
             return None
-        call = next((call for call in waiting if _equal(call.arguments, arguments)), None)
-        if call is None:
-            # The loop or a framework converted the arguments: take the closest, latest call.
-            call = max(waiting, key=lambda c: (_agreement(c.arguments, arguments), c.round_index))
-        del waiting[call]
-        call.claimed = True
-        return call
+        if any(rank == ranks[best] and call.key != best.key for call, rank in ranks.items()):
+            for call in [call for call, rank in ranks.items() if rank == ranks[best]]:
+                call.key = None  # a guess, on which no refusal may rest
+        return best
 
-    def find_answers(
-        self, messages: Sequence[Any], results_in: Callable[[Any], Sequence[ToolResult]]
-    ) -> Answers | None:
+    def find_answers(self, format_: Format, request: Request) -> Answers:
         """Settle the calls that a request answers. Only its newest messages are read."""
-        if not self._open:
-            return None
+        if self.ids_are_unique and self.open:
+            answers = self._answers_to(self.open, format_, request.messages)
+            if answers.calls:
+                return answers
+        conversation = self.conversations.begun_like(format_, request)
+        # A history that has lost its beginning is known by offering the tools that are awaited.
+        if (
+            conversation is None
+            and not self.ids_are_unique
+            and not self.is_side_call(format_, request)
+        ):
+            latest = next(reversed(self.open), None)
+            conversation = latest.conversation if latest else None
+            answers = self._latest_answers(conversation, format_, request)
+            return answers if answers.calls else Answers()
+        return self._latest_answers(conversation, format_, request)
+
+    def is_side_call(self, format_: Format, request: Request) -> bool:
+        """For a request of no known conversation: it comes while others' tools are running."""
+        awaited = {call.name for call in self.open if not call.aside}
+        return bool(awaited) and awaited.isdisjoint(
+            tool["name"] for tool in format_.definitions(request.tools)
+        )
+
+    def _latest_answers(
+        self, conversation: Conversation | None, format_: Format, request: Request
+    ) -> Answers:
+        own = [call for call in self.open if call.conversation is conversation]
+        if conversation is None or not own or conversation.format is not format_:
+            return Answers(conversation)
+        # An earlier round's calls belong to a reply that the loop threw away.
+        latest = {call: None for call in own if call.round_index == own[-1].round_index}
+        return self._answers_to(latest, format_, request.messages, conversation)
+
+    def _answers_to(
+        self,
+        calls: Mapping[Call, None],
+        format_: Format,
+        messages: Sequence[Any],
+        conversation: Conversation | None = None,
+    ) -> Answers:
+        """With no conversation, only ids count."""
         found: list[ToolResult] = []
         last_index = -1
-        patience = full_patience = min(_PATIENCE + len(self._open), _MAX_PATIENCE)
+        patience = full_patience = min(_PATIENCE + len(calls), _MAX_PATIENCE)
         for index in range(len(messages) - 1, -1, -1):
-            results = results_in(messages[index])
+            results = format_.results(messages[index])
+            if results and conversation and conversation.already_sent(messages, index):
+                break
             if results and last_index < 0:
                 last_index = index
-            wanted = [result for result in results if self._match(result)]
+            wanted = [
+                r for r in results if self._match(r, calls, by_order=conversation is not None)
+            ]
             found += reversed(wanted)
             patience = full_patience if wanted else patience - 1
-            if len(found) >= len(self._open) or not patience:
+            if len(found) >= len(calls) or not patience:
                 break
-        calls = self.settle(found[::-1])
-        return Answers(calls, last_index) if calls else None
+        answered = self.settle(found[::-1], calls)
+        return Answers(
+            answered[-1].conversation if answered else conversation, answered, last_index
+        )
 
-    def settle(self, results: Sequence[ToolResult]) -> list[Call]:
-        now, calls = time.time_ns(), []
+    def settle(self, results: Sequence[ToolResult], calls: Mapping[Call, None]) -> list[Call]:
+        now, answered = time.time_ns(), []
         for result in results:
-            if call := self._match(result):
+            if call := self._match(result, calls, by_order=True):
                 self._close(call, result, now)
-                calls.append(call)
-        return calls
+                answered.append(call)
+        return answered
 
-    def settle_rounds(self, indexes: set[int]) -> None:
+    def settle_rounds(self, indexes: set[int], results: Sequence[ToolResult]) -> None:
         """End these rounds' calls, whose results have gone to the model out of our sight."""
-        now = time.time_ns()
-        for call in [call for call in self._open if call.round_index in indexes]:
-            self._close(call, ToolResult(), now)
+        calls = {call: None for call in self.open if call.round_index in indexes}
+        self.settle(results, calls)
+        self.settle(
+            [ToolResult(call.id, name=call.name) for call in calls if call in self.open], calls
+        )
 
     def settle_rest(self, at: int) -> None:
-        """End the calls that were never answered."""
-        for call in list(self._open):
+        """End the calls that were never answered, and let go of the conversations."""
+        for call in list(self.open):
             self._close(call, _UNANSWERED, at)
+        self.conversations.recent.clear()
 
-    def _match(self, result: ToolResult) -> Call | None:
-        if result.id and result.id in self._open_by_id:
-            return self._open_by_id[result.id]
-        # Without an id on one side, the name and the order decide.
-        if result.id is None or len(self._open_by_id) < len(self._open):
-            for call in self._open:
-                if not (call.id and result.id) and result.name in (None, call.name):
-                    return call
-                if result.id and call.id == result.id:  # a server that reuses ids
-                    return call
+    def _match(
+        self, result: ToolResult, calls: Mapping[Call, None], *, by_order: bool
+    ) -> Call | None:
+        if result.id and self.ids_are_unique:
+            return self._by_id.get(result.id)
+        for call in calls if by_order else ():
+            # Without an id on one side, the name and the order decide.
+            fits = (
+                call.id == result.id if call.id and result.id else result.name in (None, call.name)
+            )
+            if fits and call in self.open:
+                return call
         return None
 
     def _close(self, call: Call, result: ToolResult, at: int) -> None:
-        del self._open[call]
-        if call.id and self._open_by_id.get(call.id) is call:
-            del self._open_by_id[call.id]
+        del self.open[call]
+        if call.id:
+            self._by_id[call.id] = None
         if call.claimed:
             return
-        del self._unclaimed[call.name][call]
         span = ToolSpan(self._run, call, self._run.context, inferred=True)
         # A call that is never answered may not be a tool at all, but a structured final answer.
         if call.past_limit and result is not _UNANSWERED:
@@ -219,28 +232,3 @@ class Ledger:
         if call.key:
             self._repeats.record(call.key, failed=result.failed)
         span.end("error" if result.failed else "ok", result=result.output, at=at)
-
-
-def _equal(asked: Any, given: Any) -> bool:
-    try:
-        return bool(asked == given)
-    except Exception:  # an array's comparison, for one, has no truth value
-        return False
-
-
-def _agreement(asked: Any, given: Mapping[str, Any]) -> int:
-    if not isinstance(asked, Mapping):
-        return int(any(_equal(asked, value) for value in given.values()))
-    whole = identity("", asked)
-    score = 0
-    for name, value in given.items():
-        digest = identity("", value)
-        if digest is None:
-            continue
-        if digest == whole:  # the tool takes all its arguments as one object
-            score += len(asked)
-        elif name in asked:
-            score += (
-                1 if digest == identity("", asked[name]) or str(asked[name]) == str(value) else -1
-            )
-    return score

@@ -22,6 +22,7 @@ from ._records import (
 )
 from ._safety import contained
 from ._state import RunState
+from ._steering import Placement
 from ._telemetry.prices import price_list
 
 
@@ -65,15 +66,14 @@ class ManualRound:
         self._reply = Reply()
 
     def __enter__(self) -> Self:
-        run = self._run
+        run, placement = self._run, Placement()
         with run.lock:
             with contained("reading tool results"):
-                run.ledger.settle(self._results)
-                run.ledger.settle_rounds(run.manual_rounds)
+                run.ledger.settle_rounds(run.manual_rounds, self._results)
                 run.manual_rounds.clear()
             if not run.closed:
-                run.steering.check_limit()
-        self._round = run.open_round(self._request, _ANY)
+                run.steering.apply_limit(placement)
+        self._round = run.open_round(self._request, _ANY, placement)
         self._round.read = lambda: self._reply
         self._scope = Scope(Frame(run, in_round=True), self._round.context)
         self._scope.__enter__()
@@ -126,7 +126,7 @@ class ManualRound:
             id=short(response_id),
             model=short(response_model),
             usage=usage or UNKNOWN_USAGE,
-            finish_reasons=(finish_reason,) if finish_reason else (),
+            finish_reasons=(reason,) if (reason := short(finish_reason)) else (),
             tool_calls=[call._replace(name=short(call.name) or "") for call in tool_calls],
             refusal=("declined" if refusal else None) if isinstance(refusal, bool) else refusal,
             truncated=truncated,

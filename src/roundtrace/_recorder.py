@@ -47,6 +47,8 @@ class Round:
         """The caller holds the reply unread, and may never come back for it."""
         self.started_at = self.active_at = time.time_ns()
         self.first_output_at: int | None = None
+        self.finished_at: int | None = None
+        """When a stream's finish reason came. The caller may run tools before it reads on."""
         self.ended = False
         self._owner = owner
         self._once = [True]
@@ -108,6 +110,8 @@ class Round:
             return
         reply = self.reply = self.peek()
         self.read = Reply
+        if error is None and self.finished_at:
+            self.active_at = self.finished_at
         reply.refusal = reply.refusal or refusal
         self.error = error
         self.error_type = error_type(error) if error is not None else reply.error_code

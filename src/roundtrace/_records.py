@@ -85,6 +85,7 @@ class Request:
     instructions: Any = None
     parameters: dict[str, Any] = field(default_factory=dict)
     """Keyed by what follows `gen_ai.` in the attribute's name."""
+    body: Mapping[str, Any] = field(default_factory=dict)
     server_held: bool = False
     """The provider keeps the history, and the request carries only what is new."""
     thinking: bool | None = None

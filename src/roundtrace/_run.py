@@ -1,9 +1,10 @@
 """`Run`: what users see of a run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
+
+from opentelemetry import context as otel
 
 from . import _hooks
 from ._context import Frame, Scope, current_frame
@@ -29,7 +30,7 @@ class Run:
         if self._started is not None:
             raise RuntimeError("a run can be entered once; call roundtrace.run(...) again")
         _hooks.install()
-        self._started = RunState(settings_for(self._options), _hooks.run_context())
+        self._started = RunState(settings_for(self._options), otel.get_current())
         self._started.public = self
         return Scope(Frame(self._started), self._started.context)
 
@@ -97,11 +98,8 @@ class Run:
         Call it after adding the tool results. The text then lasts beyond the run.
         """
         state, history = self._state, list(messages)
-        with contained("attaching notices"), state.lock:
-            if state.last_request is not None:
-                format_, request = state.last_request
-                state.read_request(format_, request := replace(request, messages=history))
-                return state.steering.attach_to_history(format_, request)
+        with contained("attaching notices"):
+            return state.attach_notices(history)
         return history
 
     def take_notices(self) -> str | None:
@@ -137,7 +135,11 @@ class Run:
             require_text("model", model)
         require_all("tool_results", tool_results, ToolResult)
         request = Request(
-            "chat", Endpoint(provider), short(model), as_messages(input), as_messages(tools)
+            "chat",
+            Endpoint(short(provider) or ""),
+            short(model),
+            as_messages(input),
+            as_messages(tools),
         )
         return ManualRound(self._state, request, tool_results)
 

@@ -12,15 +12,16 @@ from opentelemetry import context as otel
 from opentelemetry import trace
 
 from ._context import Frame, Scope, current_frame
+from ._conversations import Conversation
 from ._errors import RoundLimitExceeded, error_type, is_interruption
-from ._formats.base import Fields, Format
+from ._formats.base import Format, short
 from ._guards.repeats import parse_arguments
 from ._ledger import Ledger
 from ._options import Listener, Settings
 from ._recorder import Round, start_span
 from ._records import Reply, Request, RoundInfo, RunOutcome
 from ._safety import after_drop, contained, report_fault
-from ._steering import Steering
+from ._steering import Placement, Steering
 from ._telemetry import content, names, spans
 from ._telemetry.backend import Backend, router
 from ._totals import Totals
@@ -31,18 +32,19 @@ _open_runs: WeakSet["RunState"] = WeakSet()
 @dataclass(slots=True)
 class _OpenRound:
     format: Format
+    placement: Placement
     calls_registered: int = 0
 
 
 class RunState:
     def __init__(self, settings: Settings, parent: otel.Context) -> None:
         self.settings = settings
-        self.name = settings.name
+        self.name = short(settings.name) or "agent"
         capture = settings.capture_content
         self.captures_content = (
             content.enabled_by_environment() if capture is None else bool(capture)
         )
-        self.span_attributes = spans.agent_attributes(self.name, settings.conversation_id)
+        self.span_attributes = spans.agent_attributes(self.name, short(settings.conversation_id))
         # Re-entrant, because the garbage collector can end a dropped stream's round at any point.
         self.lock = threading.RLock()
         self.steering = Steering(settings)
@@ -52,17 +54,19 @@ class RunState:
         self.tool_refusals = 0
         self.closed = False
         """Its span has ended. Work that outlives it is still traced, but no longer guarded."""
-        self.last_request: tuple[Format, Request] | None = None
         self.queued_rounds: dict[str, Round] = {}
         """Rounds that go on in the provider's background, by the id of their reply."""
         self.manual_rounds: set[int] = set()
         """Rounds of `run.round` whose tool calls the next such round answers."""
         self.public: Any = None
 
-        self._conversations = content.ConversationLog(full=capture == "full")
+        self._content_log = content.ConversationLog(full=capture == "full")
         self._open: dict[Round, _OpenRound] = {}
         self._declared_tools: set[str] = set()
-        self._outermost = current_frame() is None
+        outer = current_frame()
+        self._outer = outer.run if outer and not outer.run.inherited else None
+        self.inherited: bool = False
+        """This process was forked while the run was open."""
         self._ended_at: int | None = None
         self._cancelled = False
         self._error_type: str | None = None
@@ -90,33 +94,65 @@ class RunState:
     def open_rounds(self) -> list[Round]:
         return list(self._open)
 
-    def read_request(self, format_: Format, request: Request) -> None:
-        """Take in the tool results that a request carries. Call it under the lock."""
+    def _place(self, format_: Format, request: Request) -> Placement:
+        """Take in the tool results that a request carries."""
         if self._open:
             self.register_streamed_calls()
-        answers = self.ledger.find_answers(request.messages, format_.results)
-        if answers and self.steering.acts:
-            self.steering.saw_answers(format_, request.messages, answers)
+        answers = self.ledger.find_answers(format_, request)
+        if self.steering.acts:
+            self.steering.saw_answers(answers, request.messages)
+        if answers.conversation is None:
+            return Placement(None, self.ledger.is_side_call(format_, request))
+        return Placement(answers.conversation)
 
-    def steer(self, format_: Format, body: Fields, request: Request) -> dict[str, Any]:
+    def steer(self, format_: Format, request: Request) -> tuple[Placement, dict[str, Any]]:
         """The guards' changes to a request's body. Only `RoundLimitExceeded` gets out."""
+        placement = Placement()
+        changes: dict[str, Any] = {}
         if self.closed:
-            return {}
+            return placement, changes
         try:
             with self.lock:
-                self.read_request(format_, request)
-                return self.steering.prepare(format_, body, request) if self.steering.acts else {}
+                placement = self._place(format_, request)
+                if self.steering.acts and request.is_round:
+                    changes = self.steering.prepare(format_, request, placement)
+                if placement.conversation and request.tools:
+                    placement.conversation.continued_by(request)
+            run: RunState | None = self
+            while run is not None:  # a nested run may be going on with an outer one's history
+                if run.steering.acts:
+                    with run.lock:
+                        by_id = run.ledger.ids_are_unique
+                        edited = run.steering.with_sent_text(
+                            format_, request, placement.conversation, by_id=by_id
+                        )
+                    if edited is not None:
+                        request = replace(request, messages=edited)
+                        changes[format_.messages_key] = edited
+                run = run._outer
         except RoundLimitExceeded:
             raise
         except Exception as error:
             report_fault("applying the guards", error)
-            return {}
+        return placement, changes
 
-    def open_round(self, request: Request, format_: Format) -> Round:
+    def attach_notices(self, history: list[Any]) -> list[Any]:
+        with self.lock:
+            self.register_streamed_calls()
+            # The history is in the format of one of our conversations.
+            latest = {c.format: c.request for c in reversed(self.ledger.conversations.recent)}
+            for format_, request in latest.items():
+                conversation = self._place(format_, replace(request, messages=history)).conversation
+                if conversation and conversation.batch:
+                    own = replace(conversation.request, messages=history)
+                    return self.steering.attach_to_history(conversation, own)
+        return history
+
+    def open_round(self, request: Request, format_: Format, placement: Placement) -> Round:
         with self.lock:
             round_ = Round(self, self.round_count, request, self.parent_context())
             self.round_count += 1
-            self._open[round_] = _OpenRound(format_)
+            self._open[round_] = _OpenRound(format_, placement)
             if self.steering.events:
                 with contained("recording guard events"):
                     round_.report(self.steering.take_events())
@@ -129,7 +165,7 @@ class RunState:
 
     def _capture_request(self, round_: Round, format_: Format) -> None:
         request = round_.request
-        attributes = self._conversations.request_attributes(
+        attributes = self._content_log.request_attributes(
             request.messages,
             format_.message,
             format_.instructions(request.instructions),
@@ -153,17 +189,24 @@ class RunState:
         if self.closed or len(calls) <= state.calls_registered:
             return
         first_new, state.calls_registered = state.calls_registered, len(calls)
-        if not first_new:
-            self.steering.saw_tool_round(reply)
-        budget = self.steering.budget
+        placement, request = state.placement, round_.request
+        if placement.conversation is None:
+            placement.conversation = Conversation(state.format, request)
+        # A tool that has a model fill in a schema is not the agent going round its loop.
+        counts = not (placement.is_side_call and state.format.forces_tools(request.body))
+        if counts and not first_new:
+            self.ledger.conversations.remember(placement.conversation)
+            self.steering.saw_tool_round(reply, placement)
         for asked in calls[first_new:]:
             if asked.name not in self._declared_tools:
-                offered = state.format.definitions(round_.request.tools)
+                offered = state.format.definitions(request.tools)
                 self._declared_tools.update(tool["name"] for tool in offered)
             label = asked.name if asked.name in self._declared_tools else names.OTHER
-            call = self.ledger.new_call(asked, label, round_.active_at)
-            call.round_index, call.results_only = round_.index, reply.results_only
-            call.past_limit = budget is not None and budget.overdrawn
+            call = self.ledger.new_call(asked, label, round_.finished_at or round_.active_at)
+            call.round_index, call.conversation = round_.index, placement.conversation
+            call.results_only, call.past_limit = reply.results_only, placement.defiances is not None
+            if not counts:
+                call.aside, call.key = True, None
             self.ledger.expect_result(call)
             self.steering.count(call)
 
@@ -183,6 +226,8 @@ class RunState:
             self._notify(self.settings.on_round_ended, round_, self._final_info(round_))
         if self._ended_at is not None:
             self._close_if_done()
+        elif self.inherited:
+            router.outermost_run_ended()
 
     def _info(self, round_: Round) -> RoundInfo:
         request = round_.request
@@ -238,7 +283,7 @@ class RunState:
         """In a child process: its rounds belong to the run's trace, but go out by its own means."""
         self.lock = threading.RLock()
         self._open.clear()
-        self._backend = None
+        self._backend, self.inherited = None, True
 
     @property
     def backend(self) -> Backend:
@@ -260,14 +305,13 @@ class RunState:
             _open_runs.discard(self)
             with contained("recording a run"):
                 self.ledger.settle_rest(self._ended_at)
-                self.steering.drop_text("run_ended")
+                self.steering.close()
                 self._record(self._ended_at)
-            self.last_request = None
             self.queued_rounds.clear()
-            self._conversations = content.ConversationLog(full=True)
+            self._content_log = content.ConversationLog(full=True)
         with contained("ending a span"):
             self._span.end(self._ended_at)
-            if self._outermost:
+            if self._outer is None:
                 router.outermost_run_ended()
 
     def _outcome(self) -> RunOutcome:

@@ -1,11 +1,13 @@
 """Applies the guards' verdicts: what text is due, whether it can go out, and what is reported."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ._edits import Anchor, Edit, Edits
+from ._conversations import Conversation
+from ._edits import Anchor, Edit, anchor_at, apply, locate
 from ._errors import RaisedFailure, RoundLimitExceeded
-from ._formats.base import CannotForbid, Fields, Format, GuardText, paragraphs
+from ._formats.base import Format, GuardText, paragraphs
 from ._guards import repeats, rounds
 from ._guards.signing import signs_history
 from ._ledger import Answers, Call
@@ -20,8 +22,6 @@ _HELD_BACK = (
     "`messages = run.attach_notices(messages)` before each request, or pass `single_turn=True` "
     "if the history ends with the run."
 )
-# Pydantic AI takes its structured answer through tools with this prefix.
-_ANSWER_TOOL = "final_result"
 
 
 class _Notice(NamedTuple):
@@ -29,12 +29,22 @@ class _Notice(NamedTuple):
     level: repeats.Level
 
 
-class _Batch(NamedTuple):
-    """The latest results, on which text can ride."""
+class Batch(NamedTuple):
+    """A conversation's latest results, on which text can ride."""
 
     anchor: Anchor
-    rounds: set[int]
+    round_index: int
     results_only: bool
+
+
+@dataclass(slots=True)
+class Placement:
+    """Where a request stands in its run."""
+
+    conversation: Conversation | None = None
+    is_side_call: bool = False
+    defiances: int | None = None
+    """Set if it was sent at the round limit: how often the model had ignored that by then."""
 
 
 class Steering:
@@ -53,21 +63,23 @@ class Steering:
         self.notice_count = 0
         self.limit_reached = False
         self.limit_exceeded = False
+        self.answer_tools: set[str] = set()
+        """Tools through which a framework takes its structured answer."""
         self._single_turn = settings.single_turn
         self._notices: list[_Notice] = []
         self._warning: rounds.WarningKind | None = None
         self._warned_at = 0
-        self._postponed_rounds: set[int] = set()
-        self._batch: _Batch | None = None
-        self._edits = Edits()
+        self._edits: list[Edit] = []
         self._response_model: str | None = None
         self._saw_thinking = False
 
-    def saw_tool_round(self, reply: Reply) -> None:
+    def saw_tool_round(self, reply: Reply, placement: Placement) -> None:
         self._response_model = reply.model
         self._saw_thinking |= reply.has_thinking
         if self.budget is None:
             return
+        if placement.defiances is not None:
+            self.budget.defied(placement.defiances)
         due = self.budget.spend()
         if self._warning and (due or self.budget.forbids_tools):
             self._report_warning("superseded")
@@ -86,81 +98,89 @@ class Steering:
         else:
             self._report_notice(_Notice(call, level), "watching")
 
-    def saw_answers(self, format_: Format, messages: Sequence[Any], answers: Answers) -> None:
-        self._batch = _Batch(
-            self._edits.anchor(format_, messages, answers.last_index),
-            {call.round_index for call in answers.calls},
-            any(call.results_only for call in answers.calls),
-        )
+    def saw_answers(self, answers: Answers, messages: Sequence[Any]) -> None:
+        if answers.conversation and answers.calls:
+            answers.conversation.batch = Batch(
+                anchor_at(answers.conversation, messages, answers.last_index),
+                max(call.round_index for call in answers.calls),
+                any(call.results_only for call in answers.calls),
+            )
 
-    def prepare(self, format_: Format, body: Fields, request: Request) -> dict[str, Any]:
-        """The changes to make to a copy of a request's body. Raises past the round limit."""
+    def prepare(self, format_: Format, request: Request, placement: Placement) -> dict[str, Any]:
+        """Decides on new text, and gives the other changes to the body. Raises past the limit."""
         changes: dict[str, Any] = {}
-        batch = self._batch_answered_by(format_, request) if request.is_round else None
-        limit_text = ""
-        if (
-            self.budget
-            and self.budget.forbids_tools
-            and request.is_round
-            and (batch or request.tools)
-        ):
-            self.check_limit()
-            try:
-                changes = self._forbid_tools(format_, body, request)
-                self.report_limit(None)
-            except CannotForbid as verdict:
-                limit_text = "" if self.limit_reached else rounds.LIMIT_TEXT
-                self.report_limit(str(verdict))
-        if batch:
-            self._deliver(batch, request, limit_text, into_history=False)
-        if self._edits.sent:
-            messages, applied = self._edits.apply(format_, request.messages)
-            if applied:
-                changes[format_.messages_key] = messages
+        conversation = placement.conversation
+        batch = self._batch_in(conversation, request)
+        # A thread's later requests list no tools, and the loop may be sending this one again.
+        held_results = request.server_held and any(map(format_.results, request.messages))
+        continues = batch or request.tools or held_results
+        if continues and not placement.is_side_call and self.apply_limit(placement):
+            changes, reason = self._forbidding(format_, request)
+            self.report_limit(reason)
+        if conversation and batch:
+            self._deliver(conversation, batch, request, into_history=False)
+            conversation.batch = None
         return changes
 
-    def _batch_answered_by(self, format_: Format, request: Request) -> _Batch | None:
-        batch, messages = self._batch, request.messages
-        if batch is None or batch.anchor.format is not format_:
-            return None
-        if not self._edits.locate(batch.anchor, messages):
+    def apply_limit(self, placement: Placement) -> bool:
+        """Whether a request of the loop goes out at the limit. Raises if it may not go at all."""
+        if self.budget is None or not self.budget.forbids_tools:
+            return False
+        if self.budget.exceeded:
+            self.limit_exceeded = True
+            raise RoundLimitExceeded(
+                f"the model kept asking for tools past max_tool_rounds={self.budget.limit}"
+            )
+        placement.defiances = self.budget.defiances
+        return True
+
+    def _batch_in(self, conversation: Conversation | None, request: Request) -> Batch | None:
+        batch, messages = conversation and conversation.batch, request.messages
+        if not (conversation and batch and locate(conversation.format, [batch.anchor], messages)):
             return None
         # A summary may quote the results too, but it offers no tools and ends in its own question.
-        if not (request.tools or request.server_held or batch.anchor.index == len(messages) - 1):
-            return None
-        self._batch = None
-        return batch
+        is_loops = request.tools or request.server_held or batch.anchor.index == len(messages) - 1
+        return batch if is_loops else None
 
-    def _forbid_tools(self, format_: Format, body: Fields, request: Request) -> dict[str, Any]:
+    def _forbidding(self, format_: Format, request: Request) -> tuple[dict[str, Any], str | None]:
+        """The changes that forbid tool calls, or the reason why there are none."""
         if not request.editable:
-            raise CannotForbid("signed_request")
-        if any(
-            tool["name"].startswith(_ANSWER_TOOL) for tool in format_.definitions(request.tools)
-        ):
-            raise CannotForbid("answer_tool")
-        return format_.forbid_tools(body, request)
+            return {}, "signed_request"
+        if any(tool["name"] in self.answer_tools for tool in format_.definitions(request.tools)):
+            return {}, "answer_tool"
+        if format_.forces_tools(request.body):
+            return {}, "forced_tool_choice"
+        changes = format_.forbid_tools(request.body, request)
+        return ({}, "cannot_forbid") if changes is None else (changes, None)
 
     def _deliver(
-        self, batch: _Batch, request: Request, limit_text: str, *, into_history: bool
+        self, conversation: Conversation, batch: Batch, request: Request, *, into_history: bool
     ) -> None:
-        carriers = batch.rounds | self._postponed_rounds | {-1}
-        due = [notice for notice in self._notices if notice.call.round_index in carriers]
-        if not (due or self._warning or limit_text):
-            return
-        format_ = batch.anchor.format
+        format_ = conversation.format
         if batch.results_only or not format_.takes_text_now(request.messages):
-            self._postponed_rounds |= batch.rounds
-        elif not into_history and not request.editable:
+            return  # it waits for the next batch
+        due = [
+            notice
+            for notice in self._notices
+            if notice.call.conversation is conversation
+            and notice.call.round_index <= batch.round_index
+        ]
+        at_limit = self.budget is not None and self.budget.forbids_tools
+        must_tell = (
+            at_limit and not conversation.knows_limit and self._forbidding(format_, request)[1]
+        )
+        if not (due or self._warning or must_tell):
+            return
+        if not into_history and not request.editable:
             self._settle(due, "signed_request")
         elif not into_history and self._would_break_next_turn(request):
             warn_once(_HELD_BACK)
             self._settle(due, "signed_thinking")
         else:
             text = self._settle(due, None)
-            text = text._replace(warning=text.warning or limit_text)
-            self._edits.sent.append(
-                Edit(batch.anchor, text, format_.takes_text_after_results(request))
-            )
+            if must_tell:
+                conversation.knows_limit, text = True, text._replace(warning=rounds.LIMIT_TEXT)
+            self._edits.append(Edit(batch.anchor, text, format_.takes_text_after_results(request)))
 
     def _would_break_next_turn(self, request: Request) -> bool:
         if self._single_turn or request.server_held:
@@ -168,18 +188,41 @@ class Steering:
         thinking = True if self._saw_thinking else request.thinking
         return signs_history(request.model, self._response_model, thinking=thinking)
 
-    def attach_to_history(self, format_: Format, request: Request) -> list[Any]:
+    def with_sent_text(
+        self, format_: Format, request: Request, conversation: Conversation | None, *, by_id: bool
+    ) -> list[Any] | None:
+        """A copy of the request's messages with our text in place; None if they have none of it.
+
+        `by_id` says that call ids can find the text in any conversation, not only in its own.
+        """
+        if not self._edits or not request.editable:
+            return None
+        # The run has moved to a model that would sign text which the next turn lacks.
+        stored = not (self._single_turn or request.server_held)
+        if stored and signs_history(request.model, None, thinking=request.thinking):
+            return None
+        own = [
+            edit
+            for edit in self._edits
+            if edit.anchor.conversation is conversation
+            or (by_id and edit.anchor.conversation.format is format_)
+        ]
+        messages, applied = apply(format_, own, request.messages)
+        return messages if applied else None
+
+    def attach_to_history(self, conversation: Conversation, request: Request) -> list[Any]:
         """`request.messages` with all our text, which from now on is the caller's to resend."""
-        batch = self._batch
-        if (
-            batch
-            and batch.anchor.format is format_
-            and self._edits.locate(batch.anchor, request.messages)
-        ):
-            self._deliver(batch, request, "", into_history=True)
-        messages, applied = self._edits.apply(format_, request.messages)
-        self._edits.sent = [edit for edit in self._edits.sent if edit not in applied]
+        format_, batch = conversation.format, conversation.batch
+        if batch and locate(format_, [batch.anchor], request.messages):
+            self._deliver(conversation, batch, request, into_history=True)
+        own = [edit for edit in self._edits if edit.anchor.conversation is conversation]
+        messages, applied = apply(format_, own, request.messages)
+        self._edits = [edit for edit in self._edits if edit not in applied]
         return messages
+
+    def close(self) -> None:
+        self.drop_text("run_ended")
+        self._edits.clear()
 
     def take_text(self) -> str:
         """All the text that is due, for a loop that delivers it by itself."""
@@ -202,14 +245,6 @@ class Steering:
             self._warned_at = self.budget.remaining
             self._report_warning(reason)
         return GuardText(paragraphs(texts), warning)
-
-    def check_limit(self) -> None:
-        if self.budget and self.budget.exceeded:
-            self.report_limit("exceeded")
-            self.limit_exceeded = True
-            raise RoundLimitExceeded(
-                f"the model kept asking for tools past max_tool_rounds={self.budget.limit}"
-            )
 
     def report_limit(self, reason: str | None) -> None:
         if self.budget and not self.limit_reached:

@@ -8,11 +8,13 @@ from typing import Any
 
 from ._context import Frame, Scope, current_frame
 from ._errors import RaisedFailure, ToolRefused, error_type, is_interruption, refusal_like
+from ._formats.base import short
 from ._guards import repeats, rounds
-from ._ledger import Call, ToolSpan
+from ._ledger import Call
 from ._records import ToolCall
 from ._safety import after_drop, contained
 from ._state import RunState
+from ._tool_span import ToolSpan
 from ._wrapping import Activity
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -22,7 +24,7 @@ class Tool:
     def __init__(
         self, function: Callable[..., Any], name: str, failed: Callable[[Any], bool] | None
     ) -> None:
-        self._name = name
+        self._name = short(name) or "tool"
         self._failed = failed
         self._positional: list[str] = []
         with suppress(ValueError):  # some built-ins have no signature
@@ -35,7 +37,7 @@ class Tool:
             return None
         verdict: _Execution | ToolRefused | str | None = None
         with contained("starting a tool call"):
-            verdict = self._start(frame.run, self._named(args, kwargs))
+            verdict = self._start(frame, self._named(args, kwargs))
         if isinstance(verdict, ToolRefused):
             raise verdict
         return verdict
@@ -48,20 +50,24 @@ class Tool:
             named["*args"] = args[len(self._positional) :]
         return named | kwargs
 
-    def _start(self, run: RunState, arguments: dict[str, Any]) -> "_Execution | ToolRefused | str":
-        steering = run.steering
+    def _start(self, frame: Frame, arguments: dict[str, Any]) -> "_Execution | ToolRefused | str":
+        run, steering = frame.run, frame.run.steering
         with run.lock:
             run.register_streamed_calls()
-            call = run.ledger.claim(self._name, arguments)
+            call = run.ledger.claim(self._name, arguments, frame.tool_of_round)
             if call is None:  # the application's own call, not one that we saw the model ask for
                 call = run.ledger.new_call(
                     ToolCall(self._name, arguments), self._name, time.time_ns()
                 )
-                call.key = None if run.closed else call.key
+                # Where we see the model's calls, the guards answer for those alone.
+                call.key = None if run.closed or run.ledger.has_model_calls else call.key
                 steering.count(call)
             call.label = self._name
             key = call.key
-            keeps_failing = key is not None and steering.repeats.should_refuse(key)
+            # The loop's own retry of a call that was let through is let through too.
+            keeps_failing = (
+                key is not None and not call.failed and steering.repeats.should_refuse(key)
+            )
             refused = call.past_limit or (keeps_failing and steering.acts_on_repeats)
             if refused:
                 run.tool_refusals += 1
@@ -87,7 +93,7 @@ class _Execution(Activity):
     def __init__(
         self, run: RunState, call: Call, span: ToolSpan, failed: Callable[[Any], bool] | None
     ) -> None:
-        self.scope = Scope(Frame(run), span.context)
+        self.scope = Scope(Frame(run, tool_of_round=call.round_index), span.context)
         self._run, self._call, self._span, self._failed = run, call, span, failed
         self._ended = False
 
@@ -121,7 +127,9 @@ class _Execution(Activity):
         if key is None:
             return
         with self._run.lock:
-            steering.repeats.record(key, failed=failed)
+            if not (failed and self._call.failed):
+                steering.repeats.record(key, failed=failed)
+            self._call.failed = failed
             if error is not None and steering.acts_on_repeats:
                 steering.raised[key] = RaisedFailure(type(error), dict(vars(error)))
             else:

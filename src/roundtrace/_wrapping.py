@@ -1,7 +1,9 @@
 """Wraps any kind of function so that its whole execution is one activity."""
 
+import dis
 import functools
 import inspect
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
@@ -9,14 +11,15 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from ._context import Scope, adopt
+from ._safety import contained
 
 
 class Activity(ABC):
     """A run or a tool call. `with activity:` goes around each step of the function."""
 
     scope: Scope
-    follows_generators = False
-    """Whether a generator that a plain function returns is part of the activity."""
+    follows_streams = False
+    """Whether a stream or a generator that the function returns is part of the activity."""
 
     @abstractmethod
     def end(self, error: BaseException | None, result: Any = None) -> None:
@@ -142,18 +145,59 @@ class _Untraced(Activity):
 
 def _conclude(activity: Activity, result: Any) -> Any:
     """End the activity, unless the function only returned work that has yet to be done."""
-    kind = type(result)
-    if kind is CoroutineType:  # an async function under another, plain decorator
-        make_wrapper = _coroutine_wrapper
-    elif activity.follows_generators and kind is AsyncGeneratorType:
-        make_wrapper = _async_generator_wrapper
-    elif activity.follows_generators and kind is GeneratorType and not result.gi_suspended:
-        make_wrapper = _generator_wrapper
+    if type(result) is CoroutineType:  # an async function under another, plain decorator
+        return _follower(activity, result)
+    if activity.follows_streams:
+        if _is_new_generator(result):
+            return _follower(activity, result)
+        with contained("following a returned stream"):
+            if (field := _deferred_field(result)) is not None:
+                setattr(result, field, _follower(activity, getattr(result, field)))
+                return result
+    activity.end(None, result)
+    return result
+
+
+def _is_new_generator(value: Any) -> bool:
+    if type(value) is GeneratorType:
+        return inspect.getgeneratorstate(value) == inspect.GEN_CREATED
+    if type(value) is not AsyncGeneratorType or value.ag_frame is None:
+        return False
+    if sys.version_info >= (3, 12):
+        return not value.ag_suspended
+    return dis.opname[value.ag_code.co_code[value.ag_frame.f_lasti]] != "YIELD_VALUE"
+
+
+def _deferred_field(result: Any) -> str | None:
+    """Where an object keeps a request that it sends later, or the body that it streams later."""
+    packages = {base.__module__.partition(".")[0] for base in type(result).__mro__}
+    if "starlette" in packages:
+        return "body_iterator" if _is_new_generator(vars(result).get("body_iterator")) else None
+    if type(result).__name__.endswith("Manager") and packages & {"openai", "anthropic"}:
+        return next(
+            (f for f in vars(result) if f.endswith(("_api_request", "_request_func"))), None
+        )
+    return None
+
+
+def _follower(activity: Activity, work: Any) -> Any:
+    """A coroutine, generator or function like `work`, which does it as part of the activity."""
+    wrappers = {
+        CoroutineType: _coroutine_wrapper,
+        GeneratorType: _generator_wrapper,
+        AsyncGeneratorType: _async_generator_wrapper,
+    }
+
+    def begin(*_: object) -> Activity:
+        dropped.detach()
+        return activity
+
+    if type(work) in wrappers:
+        follower = wrappers[type(work)](lambda: work, begin)()
+        follower.__name__, follower.__qualname__ = work.__name__, work.__qualname__
     else:
-        activity.end(None, result)
-        return result
-    follower = make_wrapper(lambda: result, lambda *_: activity)()
-    follower.__name__, follower.__qualname__ = result.__name__, result.__qualname__
+        follower = _plain_wrapper(work, begin)
     # One that is dropped before it starts runs none of its code.
-    weakref.finalize(follower, activity.end, GeneratorExit()).atexit = False
+    dropped = weakref.finalize(follower, activity.end, GeneratorExit())
+    dropped.atexit = False
     return follower

@@ -347,3 +347,23 @@ def test_beside_pydantic_ais_own_instrumentation(stream, model, clients, capture
 )
 def test_example(name, project, model):
     check_example(project / "examples" / f"{name}.py", model)
+
+
+def test_the_limit_spares_an_answer_tool_that_cannot_be_forced(model, clients, captured):
+    """Claude takes no forced tool choice while it thinks, so the request looks like any other."""
+    limited = roundtrace.agent(max_tool_rounds=2, single_turn=True)
+    model.plays(answering_with("report"))
+    output = pydantic_ai.ToolOutput(Verdict, name="report")
+    agent = pydantic_ai.Agent("anthropic:claude-sonnet-5-5", tools=[search], output_type=output)
+    assert clients.run(limited(agent.run)("Find it.")).output == Verdict(value=7)
+
+    model.plays(answering_with("Verdict"))
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    chat = langchain.chat_models.init_chat_model(
+        "anthropic:claude-sonnet-4-5", thinking=thinking, max_tokens=2000
+    )
+    graph = langchain.agents.create_agent(chat, [search], response_format=ToolStrategy(Verdict))
+    assert limited(graph.invoke)(QUESTION)["structured_response"] == Verdict(value=7)
+    assert not any(
+        request.body.get("tool_choice", {}).get("type") == "any" for request in model.requests
+    )

@@ -22,7 +22,9 @@ CHAT = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]}
 SCRIPTS = Path(sys.executable).parent
 
 
-@pytest.mark.parametrize("path", ["/plain", "/generator", "/async-generator", "/returned-stream"])
+@pytest.mark.parametrize(
+    "path", ["/plain", "/generator", "/async-generator", "/returned-stream", "/returned-body"]
+)
 def test_the_run_is_a_child_of_the_request(path, model, clients, captured):
     app, create = FastAPI(), clients.get("openai").chat.completions.create
     agent = roundtrace.agent(stream_usage=True)
@@ -50,6 +52,7 @@ def test_the_run_is_a_child_of_the_request(path, model, clients, captured):
             c.choices[0].delta.content or "" for c in create(**CHAT, stream=True)
         )
 
+    app.get("/returned-body")(agent(lambda: StreamingResponse(words.__wrapped__())))
     app.get("/generator")(lambda: StreamingResponse(words()))
     app.get("/async-generator")(lambda: StreamingResponse(async_words()))
     FastAPIInstrumentor.instrument_app(app, tracer_provider=captured.tracer_provider)

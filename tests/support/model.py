@@ -143,7 +143,9 @@ class _Handler(QuietHandler):
     def identify(self, turn, request, received):
         serial = next(self.server.serial)
         turn = replace(turn, reply_id=f"reply_{serial}")
-        turn.ids = [f"call_{serial}_{index}" for index in range(len(turn.calls))]
+        turn.ids = [
+            f"call_{0 if turn.reuses_ids else serial}_{index}" for index in range(len(turn.calls))
+        ]
         if rules.signs(request["model"]):
             turn.signature = rules.signature(received.history)
         if received.api == "responses":

@@ -17,7 +17,7 @@ class Turn:
     input_tokens: int = 100
     output_tokens: int = 20
     from_code: bool = False
-    """Anthropic: the calls come from code execution, so only results may answer them."""
+    """The calls come from code execution, so only results may answer them."""
     status: int = 200
     error: dict | None = None
     body: object = None
@@ -26,6 +26,7 @@ class Turn:
     """The connection is lost half-way."""
     hang: object = None
     """Called when the server stops half-way, or before a whole reply, until the client leaves."""
+    reuses_ids: bool = False
     # Filled in by the server:
     ids: list = field(default_factory=list)
     reply_id: str = "reply_0"
@@ -86,6 +87,7 @@ def responses(turn, request, stream):
     output = [{**message, "content": [part]}] + [
         {"type": "function_call", "id": f"fc_{i}", "call_id": i, "name": name}
         | {"arguments": json.dumps(args), "status": "completed"}
+        | ({"caller": {"type": "program", "caller_id": "program_1"}} if turn.from_code else {})
         for i, name, args in identified(turn)
     ]
     head = {"id": turn.reply_id, "object": "response", "created_at": 1, "model": request["model"]}

@@ -16,7 +16,6 @@ from .._records import (
     add_known,
 )
 from .base import (
-    CannotForbid,
     Fields,
     Fold,
     Format,
@@ -235,9 +234,10 @@ class MessagesFormat(Format):
         blocks.insert(last + 1, {"type": "text", "text": guard_text.joined()})
         return [{**view(message), "content": blocks}]
 
+    def forces_tools(self, body: Fields) -> bool:
+        return view(body.get("tool_choice")).get("type") in ("any", "tool")
+
     def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
-        if view(body.get("tool_choice")).get("type") in ("any", "tool"):
-            raise CannotForbid("forced_tool_choice")
         # A thread's tools stay active although its later requests do not list them.
         return {"tool_choice": {"type": "none"}} if request.tools or request.server_held else {}
 
@@ -291,6 +291,7 @@ class _MessagesFold(Fold):
                 self._blocks[index] = dict(view(block))
         elif kind == "message_delta":
             self._take(view(event.get("delta")), event.get("usage"))
+            self.finished = "stop_reason" in self._message
         elif kind == "error":
             self._message["error"] = event.get("error")
 

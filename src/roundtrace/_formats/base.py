@@ -164,16 +164,15 @@ def paragraphs(texts: Iterable[str]) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-class CannotForbid(Exception):  # noqa: N818 - a verdict, not a fault
-    """The request cannot be made to forbid tools. The argument is the reason on the event."""
-
-
 class Fold(ABC):
     """Gathers a stream's chunks into the shape of a finished reply."""
 
     def __init__(self, keep_text: bool) -> None:
         self.keep_text = keep_text
         self.has_output = False
+        self.finished = False
+        """The model has stopped, though usage and the like may follow."""
+        self.exhausted = False
 
     def skim(self, chunk: Any) -> bool:
         """Take the usual chunk, more text in the SDK's model, with a few reads. Never raises.
@@ -245,8 +244,12 @@ class Format(ABC):
         """
 
     @abstractmethod
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
-        """The changes to `body` that forbid tool calls, or raise `CannotForbid`."""
+    def forces_tools(self, body: Fields) -> bool:
+        """Whether the request makes the model call a tool."""
+
+    @abstractmethod
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any] | None:
+        """The changes to `body` that forbid tool calls; None if the provider has no way."""
 
     def ask_for_usage(self, body: Fields) -> dict[str, Any]:
         """The changes to `body` that make a stream report usage, where it would not."""

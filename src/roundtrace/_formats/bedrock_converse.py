@@ -15,7 +15,6 @@ from .._records import (
     add_known,
 )
 from .base import (
-    CannotForbid,
     Fields,
     Fold,
     Format,
@@ -197,20 +196,19 @@ class ConverseFormat(Format):
             blocks[last] = {"toolResult": {**result, "content": content}}
         return [{**message, "content": blocks}]
 
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+    def forces_tools(self, body: Fields) -> bool:
+        own = view(view(body.get("additionalModelRequestFields")).get("tool_choice")).get("type")
+        choices = {*view(view(body.get("toolConfig")).get("toolChoice")), text(own)}
+        return bool(choices & {"any", "tool"})
+
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any] | None:
         config = view(body.get("toolConfig"))
         extra = view(body.get("additionalModelRequestFields"))
-        choices = {
-            *view(config.get("toolChoice")),
-            text(view(extra.get("tool_choice")).get("type")),
-        }
-        if choices & {"any", "tool"}:
-            raise CannotForbid("forced_tool_choice")
         if not request.tools:
             return {}
         # Converse has no "none", but passes Claude's own through.
         if not _is_claude(request):
-            raise CannotForbid("cannot_forbid")
+            return None
         return {
             "toolConfig": {key: value for key, value in config.items() if key != "toolChoice"},
             "additionalModelRequestFields": {**extra, "tool_choice": {"type": "none"}},
@@ -266,6 +264,7 @@ class _ConverseFold(Fold):
             if block := self._blocks.get(count(stop.get("contentBlockIndex"))):
                 block.stopped = True
         elif "messageStop" in event:
+            self.finished = True
             self._body["stopReason"] = view(event["messageStop"]).get("stopReason")
         elif "metadata" in event:
             self._body["usage"] = view(event["metadata"]).get("usage")

@@ -9,7 +9,6 @@ from typing import Any
 
 from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, Usage, add_known
 from .base import (
-    CannotForbid,
     Fields,
     Fold,
     Format,
@@ -65,6 +64,8 @@ _FAILURES = frozenset(
         "LANGUAGE",
     }
 )
+# Where the SDK and the frameworks put a result that is plain text. Under another key it is data.
+_TEXT_RESULT_KEYS = ("output", "result", "error", "content", "return_value")
 _MODALITY_DETAILS = {
     "prompt_tokens_details": "input_{}_tokens",
     "candidates_tokens_details": "output_{}_tokens",
@@ -159,6 +160,13 @@ def _read_usage(usage: Fields, reply: Reply) -> None:
         reply.price_tier = ("service_tier", tier.rpartition("_")[2])
 
 
+def _count_searches(grounding: Fields, reply: Reply) -> None:
+    if queries := len(items(grounding.get("web_search_queries"))):
+        # Before Gemini 3, a grounded prompt is billed once however many queries it makes.
+        billed = 1 if (reply.model or "").startswith(("gemini-1", "gemini-2")) else queries
+        reply.usage_details = {**(reply.usage_details or {}), "web_searches": billed}
+
+
 def _calls(candidate: Fields) -> list[ToolCall]:
     calls: list[ToolCall] = []
     for part in items(view(candidate.get("content")).get("parts")):
@@ -231,6 +239,7 @@ class GenerateFormat(Format):
         )
         _read_usage(_fields(fields.get("usage_metadata")), reply)
         if candidates:
+            _count_searches(_fields(candidates[0].get("grounding_metadata")), reply)
             reply.tool_calls = _calls(candidates[0])
             reply.alternative_calls = [call for other in candidates[1:] for call in _calls(other)]
         if "MODEL_ARMOR" in (blocked, *reasons):
@@ -277,8 +286,7 @@ class GenerateFormat(Format):
         last = max(i for i, part in enumerate(parts) if _fields(part).get("function_response"))
         response = _fields(parts[last])["function_response"]
         output = view(view(response).get("response"))
-        keys = [*output] if len(output) == 1 else ["output", "result", "error"]
-        key = next((key for key in keys if isinstance(output.get(key), str)), None)
+        key = next((key for key in _TEXT_RESULT_KEYS if isinstance(output.get(key), str)), None)
         if key is None:
             return [message, {"role": "user", "parts": [{"text": guard_text.joined()}]}]
         output = {**output, key: paragraphs((output[key], *guard_text))}
@@ -287,14 +295,15 @@ class GenerateFormat(Format):
             return [_with(message, "parts", parts)]
         return [parts] if isinstance(message, list) else parts
 
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+    def forces_tools(self, body: Fields) -> bool:
+        calling = _fields(self._config(body).get("tool_config")).get("function_calling_config")
+        return (_name(_fields(calling).get("mode")) or "").upper() == "ANY"
+
+    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any] | None:
         config = self._config(body)
         if config.get("cached_content"):  # Gemini rejects a tool configuration beside it
-            raise CannotForbid("cannot_forbid")
+            return None
         tool_config = config.get("tool_config")
-        mode = _fields(_fields(tool_config).get("function_calling_config")).get("mode")
-        if (_name(mode) or "").upper() == "ANY":
-            raise CannotForbid("forced_tool_choice")
         if not any(tool["type"] == "function" for tool in self.definitions(request.tools)):
             return {}
         kept = {k: v for k, v in _fields(tool_config).items() if v is not None}
@@ -325,6 +334,7 @@ class _GenerateWireFormat(GenerateFormat):
 class _Candidate:
     def __init__(self) -> None:
         self.finish_reason: Any = None
+        self.grounding: Any = None
         self.parts: list[Any] = []
         """Parts as they came, and (is a thought, pieces) for each run of text."""
 
@@ -338,7 +348,11 @@ class _Candidate:
             {"thought": part[0], "text": "".join(part[1])} if type(part) is tuple else part
             for part in self.parts
         ]
-        return {"content": {"parts": parts}, "finish_reason": self.finish_reason}
+        return {
+            "content": {"parts": parts},
+            "finish_reason": self.finish_reason,
+            "grounding_metadata": self.grounding,
+        }
 
 
 _has_value = itemgetter(1)
@@ -377,8 +391,10 @@ class _GenerateFold(Fold):
             index = count(candidate.get("index")) or 0
             state = self._candidates.get(index) or self._candidates.setdefault(index, _Candidate())
             state.finish_reason = candidate.get("finish_reason") or state.finish_reason
+            state.grounding = candidate.get("grounding_metadata") or state.grounding
             for part in items(view(candidate.get("content")).get("parts")):
                 self._take_part(state, part)
+            self.finished = all(known.finish_reason for known in self._candidates.values())
 
     def _take_part(self, state: _Candidate, part: Any) -> None:
         fields = _fields(part)

@@ -53,7 +53,7 @@ _REFUSALS: dict[str | None, RefusalReason] = {
 }
 _TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
 _TELLING_FIELD = re.compile(
-    rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
+    rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)|\[DONE]'
 )
 _OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
@@ -268,6 +268,7 @@ class _ChatFold(Fold):
         index = count(choice.get("index")) or 0
         state = self._choices.get(index) or self._choices.setdefault(index, _Choice())
         state.finish_reason = text(choice.get("finish_reason")) or state.finish_reason
+        self.finished = all(known.finish_reason for known in self._choices.values())
         for key in _TEXT_KEYS:
             if piece := delta.get(key):
                 self.has_output = True
@@ -285,9 +286,9 @@ class _ChatFold(Fold):
     def reply(self) -> Reply:
         choices = [choice.body() for _, choice in sorted(self._choices.items())]
         reply = CHAT.reply({**self._body, "choices": choices})
-        # Snowflake sends no finish reason, and ends with the usage.
+        # Snowflake sends no finish reason, and ends with the usage; others send it all along.
         finished = len(reply.finish_reasons) == len(choices)
-        reply.complete = bool(choices) and (finished or reply.usage.known)
+        reply.complete = bool(choices) and (finished or (self.exhausted and reply.usage.known))
         return reply
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from .._records import Message, RefusalReason, Request, Usage
 from .base import (
-    CannotForbid,
     Fields,
     Format,
     GuardText,
@@ -63,10 +62,12 @@ def read_usage(
                 break
     input_tokens, output_tokens = count(usage.get(input_key)), count(usage.get(output_key))
     reasoning = count(outputs.get("reasoning_tokens"))
-    if reasoning and input_tokens is not None and output_tokens is not None:  # noqa: SIM102
-        # xAI leaves reasoning out of the output count, which shows in the total.
-        if usage.get("total_tokens") == input_tokens + output_tokens + reasoning:
-            output_tokens += reasoning
+    total = count(usage.get("total_tokens"))
+    # xAI and Gemini leave reasoning out of the output count, which shows in the total.
+    if total and input_tokens is not None and output_tokens is not None:
+        unlisted = total - input_tokens - output_tokens
+        if unlisted > 0 and (unlisted == reasoning or not (reasoning or cache_read)):
+            output_tokens, reasoning = output_tokens + unlisted, unlisted
     cache_write = count(inputs.get("cache_write_tokens"))
     return Usage(input_tokens, output_tokens, cache_read, cache_write, reasoning), positive(
         input_audio_tokens=inputs.get("audio_tokens"),
@@ -119,7 +120,7 @@ def result_output(output: Any) -> Any:
 
 
 def attach_beside(message: Any, key: str, guard_text: GuardText) -> list[Any]:
-    """A notice joins a plain-text result; all else follows as a user message."""
+    """A notice joins the plain text under `key`, if any; all else follows as a user message."""
     result = view(message).get(key)
     following = guard_text.joined()
     if guard_text.notice and isinstance(result, str):
@@ -142,10 +143,11 @@ class OpenAIFormat(Format):
                 found.append(definition((view(tool.get(kind)) or tool).get("name"), kind))
         return found
 
+    def forces_tools(self, body: Fields) -> bool:
+        choice = body.get("tool_choice") or body.get("function_call")
+        allowed = view(view(choice).get("allowed_tools")) or view(choice)
+        return choice == "required" or bool(allowed and allowed.get("mode") != "auto")
+
     def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
         key = "function_call" if items(body.get("functions")) else "tool_choice"
-        choice = body.get(key)
-        allowed = view(view(choice).get("allowed_tools")) or view(choice)
-        if choice == "required" or (allowed and allowed.get("mode") != "auto"):
-            raise CannotForbid("forced_tool_choice")
         return {key: "none"} if request.tools else {}

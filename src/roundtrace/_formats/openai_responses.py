@@ -153,6 +153,8 @@ class ResponsesFormat(OpenAIFormat):
                     reply.refusal = "declined"
             elif call := _client_call(item):
                 calls.append(call)
+                if view(item.get("caller")).get("type") not in (None, "direct"):
+                    reply.results_only = True  # a program reads this result, not the model
             elif kind == "web_search_call":
                 searches += view(item.get("action")).get("type") in (None, "search")
             elif kind.endswith("_output") and text(item.get("call_id")):
@@ -180,7 +182,9 @@ class ResponsesFormat(OpenAIFormat):
         return {"role": text(fields.get("role")) or "assistant", "parts": _parts(fields)}
 
     def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
-        return attach_beside(message, "output", guard_text)
+        # The outputs of the built-in tools are JSON.
+        is_prose = _kind(view(message)) in ("function_call_output", "custom_tool_call_output")
+        return attach_beside(message, "output" if is_prose else "", guard_text)
 
     def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
         changes = super().forbid_tools(body, request)
@@ -214,6 +218,7 @@ class _ResponsesFold(Fold):
                 self._unfinished_text.append(delta)
         elif response := view(event.get("response")):
             self._response = dict(response)
+            self.finished = response.get("status") not in (None, "queued", "in_progress")
         elif kind == "response.output_item.added":
             self.has_output = self.has_output or bool(view(event.get("item")).get("name"))
         elif kind == "response.output_item.done":

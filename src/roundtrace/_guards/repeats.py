@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from enum import Enum
 from typing import Any, Literal
 
 from .._options import RepeatGuard
@@ -15,14 +16,21 @@ def _whole_if_possible(literal: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _model_fields(value: Any) -> Any:
-    if not hasattr(value, "model_dump"):
-        raise TypeError(type(value).__name__)
-    return value.model_dump(mode="json", exclude_unset=True)
+def plain(value: Any) -> Any:
+    """The JSON that a framework made an argument from. Raises TypeError for other objects."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_unset=True)
+    if isinstance(value, Enum):
+        return value.value
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if type(value).__module__.partition(".")[0] in ("uuid", "decimal", "pathlib"):
+        return str(value)
+    raise TypeError(type(value).__name__)
 
 
 _decode = json.JSONDecoder(parse_float=_whole_if_possible).decode
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_model_fields).encode
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=plain).encode
 
 
 def parse_arguments(arguments: Any) -> Any:

@@ -16,6 +16,7 @@ class RoundBudget:
     def __init__(self, limit: int, warning: RoundWarning) -> None:
         self.limit = limit
         self.remaining = limit
+        self.defiances = 0
         self._warning = warning
         self._first_given = False
 
@@ -33,15 +34,14 @@ class RoundBudget:
     def forbids_tools(self) -> bool:
         return self.remaining <= 0
 
-    @property
-    def overdrawn(self) -> bool:
-        """The model asked for tools past the limit, so they are refused."""
-        return self.remaining < 0
+    def defied(self, defiances_when_sent: int) -> None:
+        """A request that was sent at the limit got tool calls. Several at once count as one."""
+        self.defiances = max(self.defiances, defiances_when_sent + 1)
 
     @property
     def exceeded(self) -> bool:
-        """It asked again after being shown those refusals, so no more requests go out."""
-        return self.remaining < -1
+        """The model asked again after being shown the refusals, so no more requests go out."""
+        return self.defiances > 1
 
     def text(self, kind: WarningKind) -> str:
         template = self._warning.text if kind == "first" else self._warning.final_warning_text

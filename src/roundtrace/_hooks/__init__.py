@@ -1,13 +1,10 @@
 """Where each SDK is intercepted. Nothing is patched before the first run starts."""
 
 import importlib
-import sys
 import threading
 from functools import partial
 from types import ModuleType
 from typing import NamedTuple
-
-from opentelemetry import context as otel
 
 from .._safety import contained
 
@@ -27,6 +24,9 @@ HOOKS = {
     "botocore.client": Hook("bedrock", "botocore"),
     "aiobotocore.client": Hook("bedrock", "aiobotocore"),
     "litellm.llms.custom_httpx.http_handler": Hook("litellm", "litellm"),
+    "opentelemetry.util.genai.handler": Hook("official", None),
+    "pydantic_ai.models": Hook("answer_tools", None),
+    "langchain_anthropic.chat_models": Hook("answer_tools", None),
 }
 
 _installing = threading.RLock()
@@ -50,17 +50,3 @@ def install() -> None:
 def _patch(hook: str, module: ModuleType) -> None:
     with contained(f"hooking {module.__name__}"):
         importlib.import_module(f"{__name__}.{hook}").patch(module)
-
-
-def run_context() -> otel.Context:
-    """The trace context in which a run starts.
-
-    The official GenAI instrumentations skip a call made under this key, so tokens count once.
-    """
-    context = otel.get_current()
-    official = sys.modules.get("opentelemetry.util.genai.invocation")
-    key = getattr(official, "CLIENT_INFERENCE_CONTEXT_KEY", None)
-    if official is not None and key is not None:
-        with contained("quieting the official instrumentation"):
-            return otel.set_value(key, official.InferenceData(), context)
-    return context

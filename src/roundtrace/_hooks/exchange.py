@@ -93,10 +93,10 @@ def begin(
     request: Request | None = None
     with contained("reading a request"):
         request = format_.request(body, endpoint)
-        request.editable = editable
+        request.body, request.editable = body, editable
     if request is None:
         return None, {}
-    changes = run.steer(format_, body, request)
+    placement, changes = run.steer(format_, request)
     if not request.is_round:
         return None, changes
     with contained("starting a round"):
@@ -104,9 +104,7 @@ def begin(
             request.parameters["request.stream"] = True
         if format_.messages_key in changes:
             request = replace(request, messages=changes[format_.messages_key])
-        if not run.closed and (request.tools or run.last_request is None):
-            run.last_request = format_, request
-        exchange = Exchange(run, format_, run.open_round(request, format_))
+        exchange = Exchange(run, format_, run.open_round(request, format_, placement))
         wants_usage = stream and editable and run.settings.stream_usage
         if wants_usage and (asking := format_.ask_for_usage(body)):
             exchange.hides_usage = True

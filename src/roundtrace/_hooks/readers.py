@@ -50,7 +50,14 @@ class Chunks(Reader):
                 return not self._hides_usage
         if self._round.first_output_at is None and self.fold.has_output:
             self._round.first_output_at = self._round.active_at
+        self._round.finished_at = (
+            (self._round.finished_at or self._round.active_at) if self.fold.finished else None
+        )
         return True
+
+    def flush(self) -> bytes:
+        self.fold.exhausted = True
+        return b""
 
 
 class WholeBody(Reader):
@@ -85,6 +92,7 @@ class ServerSentEvents(Reader):
 
     def flush(self) -> bytes:
         event = bytes(self._buffer)
+        self._chunks.flush()
         return event if self._read_event(event) and self._hides else b""
 
     def _read_event(self, event: bytes) -> bool:
@@ -92,6 +100,8 @@ class ServerSentEvents(Reader):
         if fold.has_output and not fold.keep_text and fold.is_only_text(event):
             return True
         lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
+        if lines and lines[0].strip() == b"[DONE]":  # the SDK reads no further
+            fold.exhausted = True
         chunk = parsed(b"\n".join(lines)) if lines else None
         return chunk is None or self._chunks.read(chunk)
 

@@ -5,7 +5,7 @@ Every call style passes through the client's `request` once, above the SDK's ret
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set, ValuesView
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -72,7 +72,9 @@ class Sdk(ABC):
         # Reading an iterator empties it, so the SDK gets our list. What it raises is the caller's.
         drained = {}
         for key in format_.messages_key, "tools", "system":
-            if type(body.get(key)) not in _NEVER_ITERATORS and isinstance(body[key], Iterator):
+            if type(body.get(key)) not in _NEVER_ITERATORS and isinstance(
+                body[key], (Iterator, ValuesView, Set)
+            ):
                 drained[key] = body[key] = list(body[key])
         exchange, changes = begin(run, format_, body, endpoint, stream=stream)
         parsed = None if stream or not callable(getattr(options, "post_parser", None)) else exchange

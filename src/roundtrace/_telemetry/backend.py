@@ -14,7 +14,7 @@ from opentelemetry.metrics._internal import _ProxyMeterProvider
 from .._safety import contained, warn_once
 from .._version import VERSION
 from . import names
-from .destination import Destination, Signal, destination
+from .destination import Destination, Signal, destination, endpoint_is_set
 from .metrics import Instruments
 
 if TYPE_CHECKING:
@@ -84,12 +84,14 @@ class _Router:
             return self._override
         # Asked each time, as the application may set its providers after our first run.
         providers = application_providers()
+        # Until there is somewhere to send, the variables may yet be loaded, from a .env file say.
+        basis = providers, self._pipeline is None and None in providers and endpoint_is_set()
         chosen = self._chosen
-        if chosen is None or chosen[0] != providers:
+        if chosen is None or chosen[0] != basis:
             with self._lock:
                 chosen = self._chosen
-                if chosen is None or chosen[0] != providers:
-                    chosen = self._chosen = providers, self._choose_or_nothing(*providers)
+                if chosen is None or chosen[0] != basis:
+                    chosen = self._chosen = basis, self._choose_or_nothing(*providers)
         return chosen[1]
 
     def _choose_or_nothing(

@@ -27,7 +27,8 @@ _CONVERSATIONS_KEPT = 4  # so that side calls do not displace the main one
 _TOO_LARGE = "[left out: too large]"
 _BINARY = "[left out: binary data]"
 _INLINE_DATA = re.compile(r"data:[\w.+/-]*(?:;[\w=.-]+){0,3};base64,[A-Za-z0-9+/=]*")
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{1024}")
+_LONG_BASE64 = 1024
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]{60,}+={0,2}(?:\r?\n|\\n)?)++")
 
 _VARIABLES = (
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT",
@@ -55,6 +56,11 @@ def _clip(text: str, limit: int) -> tuple[str, int]:
     return kept, len(encoded)
 
 
+def _without_binary(run: re.Match[str]) -> str:
+    # DNA or a list of hashes, say, has few symbols.
+    return _BINARY if len(run[0]) >= _LONG_BASE64 and len(set(run[0])) > 48 else run[0]
+
+
 def exception_message(error: BaseException) -> str:
     return _clip(str(error), _MAX_EXCEPTION_BYTES)[0]
 
@@ -66,11 +72,16 @@ class _Budget:
         self.left = MAX_ATTRIBUTE_BYTES
 
     def text(self, text: str) -> str:
-        if _BASE64.match(text) and len(set(text[:1024])) > 32:  # DNA, say, has few symbols
-            text = _BINARY
         clipped, size = _clip(text, max(min(MAX_TEXT_BYTES, self.left), 64))
         self.left -= size
-        return _INLINE_DATA.sub(_BINARY, clipped) if ";base64," in clipped else clipped
+        if ";base64," in clipped:
+            clipped = _INLINE_DATA.sub(_BINARY, clipped)
+        # Prose has a space every few characters, so it is spared the slower search.
+        if size > _LONG_BASE64 and any(
+            " " not in clipped[at : at + 512] for at in range(0, len(clipped) - 511, 512)
+        ):
+            clipped = _BASE64.sub(_without_binary, clipped)
+        return clipped
 
     def value(self, value: Any, depth: int = 0) -> Any:
         """Any data: arguments, results and whatever a tool returns."""

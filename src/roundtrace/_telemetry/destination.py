@@ -20,6 +20,12 @@ def _variable(name: str) -> str:
     return os.environ.get(name, "").strip().strip("\"'")
 
 
+def endpoint_is_set() -> bool:
+    return any(
+        _variable(f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT") for signal in ("", "TRACES_", "METRICS_")
+    )
+
+
 def destination(signal: Signal, endpoint: str | None = None) -> Destination | None:
     """Where one signal goes. `endpoint` stands in for the endpoint variables."""
     prefix = f"OTEL_EXPORTER_OTLP_{signal.upper()}"

@@ -88,13 +88,13 @@ class Pipeline:
 
         self._flushes_each_run = multiprocessing.current_process().daemon
         self._last_flush_worked = True
+        self._lost_when_flushed = 0
         if multiprocessing.parent_process() is not None:
             # Such a child leaves by os._exit, which skips atexit.
             multiprocessing.util.Finalize(None, router.at_exit, exitpriority=0)
 
     def flush(self, timeout: float, patience: float | None = None) -> bool:
         """Wait up to `timeout`, or for `patience` seconds in which no span gets through."""
-        lost_before = self._spans.lost if self._spans else 0
         started = time.monotonic()
         for done in [flusher.request() for flusher in self._flushers]:
             while not done.wait(0.02):
@@ -102,8 +102,13 @@ class Pipeline:
                 progress = max(started, self._spans.delivered_at if self._spans else 0)
                 if now - started > timeout or (patience and now - progress > patience):
                     return False
-        spans_arrived = self._spans is None or self._spans.lost == lost_before
-        return spans_arrived and not (self._metrics and self._metrics.last_export_failed)
+        lost_before, self._lost_when_flushed = (
+            self._lost_when_flushed,
+            self._spans.lost if self._spans else 0,
+        )
+        return lost_before == self._lost_when_flushed and not (
+            self._metrics and self._metrics.last_export_failed
+        )
 
     def outermost_run_ended(self) -> None:
         # A pool kills its workers without warning, so each run's telemetry leaves with it.
@@ -114,7 +119,7 @@ class Pipeline:
     def close(self) -> None:
         if not self.flush(EXIT_SECONDS, EXIT_SECONDS_WITHOUT_PROGRESS):
             log.warning(
-                "roundtrace lost telemetry at exit: the OTLP endpoint did not take it in time "
-                "(%d spans were still waiting)",
-                self._spans.waiting if self._spans else 0,
+                "roundtrace lost telemetry that the OTLP endpoint did not take in time "
+                "(%d spans in all)",
+                self._spans.waiting + self._spans.lost if self._spans else 0,
             )

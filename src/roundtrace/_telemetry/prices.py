@@ -110,7 +110,10 @@ class _PriceList:
 
     async def wait_off_loop(self) -> None:
         if not self.loaded and asyncio._get_running_loop() is not None:  # None under trio
-            await asyncio.to_thread(self.wait)
+            # Not on the loop's executor, which is the application's, and may be full or shut down.
+            self.start_loading()
+            while not self.loaded:
+                await asyncio.sleep(0.005)
 
     def finish_before_fork(self) -> None:
         # The child would inherit a half-done import, and its lock.
