@@ -1,16 +1,17 @@
 """`make endurance`: our own providers under load, with a healthy and a troubled OTLP endpoint.
 
-Each case runs the real async OpenAI SDK in a child process, against a receiver on loopback.
+Each case runs the real async OpenAI SDK in a child process, against a receiver on loopback. Linux only.
 """
 
 import asyncio
 import json
 import os
-import resource
+import re
 import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import openai
 from run import header, row  # also puts the tests' support package on the path
@@ -58,7 +59,10 @@ async def load(waves):
         answers = await asyncio.gather(*(one_run((wave, n)) for n in range(RUNS_AT_ONCE)))
         assert set(answers) == {"Done."}
         seconds.append(time.perf_counter() - started)
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        # Not getrusage, whose peak a child inherits from its parent.
+        peaks.append(
+            int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+        )
     print(json.dumps({"peaks": peaks, "seconds": seconds, "finished": time.time()}))
 
 

@@ -20,6 +20,9 @@ MAX_METRIC_POINTS = 2000
 
 _SPAN_BYTES = 2048
 _LOSS_LOG_SECONDS = 10
+_BACKLOG = 2048
+_SPANS_BETWEEN_PAUSES = 16
+_PAUSE_SECONDS = 0.0001
 
 
 def span_exporter(to: Destination, timeout: float | None = None) -> SpanExporter:
@@ -114,10 +117,13 @@ class SpanQueue(BatchSpanProcessor):
             if fits:
                 self._bytes += size
                 self.waiting += 1
-        if fits:
-            super().on_end(span)
-        else:
+        if not fits:
             self._lose(1, "the export queue is full")
+            return
+        super().on_end(span)
+        if self.waiting > _BACKLOG and not self.waiting % _SPANS_BETWEEN_PAUSES:
+            # A busy thread that keeps dropping and retaking the GIL starves the export thread.
+            time.sleep(_PAUSE_SECONDS)
 
     def release(self, count: int, size: int, *, delivered: bool) -> None:
         with self._lock:

@@ -19,7 +19,7 @@ from .destination import Destination
 from .exporters import MetricSender, SpanQueue, metric_exporter, span_exporter
 
 METRIC_INTERVAL_SECONDS = 10
-EXIT_SECONDS = 8.0
+EXIT_SECONDS = 5.0
 EXIT_SECONDS_WITHOUT_PROGRESS = 2.5
 POOL_WORKER_FLUSH_SECONDS = 1.0
 
