@@ -1,6 +1,6 @@
 """`make endurance`: our own providers under load, with a healthy and a troubled OTLP endpoint.
 
-Each case runs the real async OpenAI SDK in a child process, against a receiver on loopback. Linux only.
+Each case runs the real async OpenAI SDK in a child process, with a loopback receiver. Linux only.
 """
 
 import asyncio
