@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ._conversations import Conversation, Conversations
 from ._formats.base import Format
 from ._guards.repeats import RepeatTracker, parse_arguments
-from ._matching import agreement, same
+from ._matching import agreement, given_as_asked
 from ._records import Request, ToolCall, ToolResult
 from ._tool_span import ToolSpan
 
@@ -83,27 +83,22 @@ class Ledger:
 
         Among equals, it is the first of the latest round's. One already run may be run again.
         """
-        best = None
-        for call in self.open:
-            better = best is None or call.round_index > best.round_index
-            if (
-                better
-                and not call.claimed
-                and call.name == name
-                and call.round_index > after_round
-                and same(call.arguments, arguments)
-            ):
-                best = call
-        best = best or self._closest(name, arguments, after_round)
+        calls = [call for call in self.open if call.name == name and call.round_index > after_round]
+        unchanged = (
+            call for call in calls if not call.claimed and given_as_asked(call.arguments, arguments)
+        )
+        best = max(
+            unchanged, key=lambda call: (len(call.arguments), call.round_index), default=None
+        )
+        best = best or self._closest(calls, arguments)
         if best is not None:
             best.claimed = True
         return best
 
-    def _closest(self, name: str, arguments: Mapping[str, Any], after_round: int) -> Call | None:
+    def _closest(self, calls: list[Call], arguments: Mapping[str, Any]) -> Call | None:
         ranks = {
             call: (agreement(call.arguments, arguments), not call.claimed, call.round_index)
-            for call in self.open
-            if call.name == name and call.round_index > after_round
+            for call in calls
         }
         best = max(ranks, key=ranks.__getitem__, default=None)
         if best is None or ranks[best][0] < 0:

@@ -69,10 +69,10 @@ class ManualRound:
         run, placement = self._run, Placement()
         with run.lock:
             with contained("reading tool results"):
-                run.ledger.settle_rounds(run.manual_rounds, self._results)
-                run.manual_rounds.clear()
+                run.loop.ledger.settle_rounds(run.loop.manual_rounds, self._results)
+                run.loop.manual_rounds.clear()
             if not run.closed:
-                run.steering.apply_limit(placement)
+                run.loop.steering.apply_limit(placement)
         self._round = run.open_round(self._request, _ANY, placement)
         self._round.read = lambda: self._reply
         self._scope = Scope(Frame(run, in_round=True), self._round.context)
@@ -140,10 +140,10 @@ class ManualRound:
             return
         with contained("applying the guards"), run.lock:
             # The loop may ask for the text and the limit before this round, or inside it.
-            if run.steering.budget and run.steering.budget.forbids_tools:
-                run.steering.report_limit("not_asked_for")
+            if run.loop.steering.budget and run.loop.steering.budget.forbids_tools:
+                run.loop.steering.report_limit("not_asked_for")
             if self._reply.tool_calls:
-                run.steering.drop_text("not_asked_for")
-                run.manual_rounds.add(round_.index)
-            round_.report(run.steering.take_events())
+                run.loop.steering.drop_text("not_asked_for")
+                run.loop.manual_rounds.add(round_.index)
+            round_.report(run.loop.steering.take_events())
         round_.end(error)

@@ -6,17 +6,25 @@ from typing import Any
 from ._guards.repeats import identity, plain
 
 
-def same(asked: Any, given: Any) -> bool:
+def _same(asked: Any, given: Any) -> bool:
     try:
         return bool(asked == given)
     except Exception:  # an array's comparison, for one, has no truth value
         return False
 
 
+def given_as_asked(asked: Any, given: Mapping[str, Any]) -> bool:
+    """The model's arguments are all there, unchanged; a framework may have added its context."""
+    try:
+        return bool(asked.items() <= given.items()) if asked else asked == given
+    except Exception:  # not an object, or values that do not compare
+        return False
+
+
 def agreement(asked: Any, given: Mapping[str, Any]) -> int:
     """Positive as the arguments agree, negative as they contradict, after a loop's conversions."""
     if not isinstance(asked, Mapping):
-        return int(any(same(asked, value) for value in given.values()))
+        return int(any(_same(asked, value) for value in given.values()))
     whole, score = identity("", asked), 0
     for name, value in given.items():
         digest = identity("", value)

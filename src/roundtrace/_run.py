@@ -88,9 +88,9 @@ class Run:
         """How often this run has called `tool` with these arguments, given as data or as JSON."""
         state = self._state
         with state.lock:
-            state.register_streamed_calls()
+            state.loop.register_streamed_calls()
             key = identity(tool, parse_arguments(arguments))
-            return state.steering.repeats.calls.get(key, 0) if key else 0
+            return state.loop.steering.repeats.calls.get(key, 0) if key else 0
 
     def attach_notices(self, messages: Iterable[_Message]) -> list[_Message]:
         """A new list with the guards' text in it, to keep as the history and to send next.
@@ -99,18 +99,18 @@ class Run:
         """
         state, history = self._state, list(messages)
         with contained("attaching notices"):
-            return state.attach_notices(history)
+            return state.loop.attach_notices(history)
         return history
 
     def take_notices(self) -> str | None:
         """The guards' text that is due, for a loop on `round()` to send. Each comes once."""
         with self._state.lock:
-            return self._state.steering.take_text() or None
+            return self._state.loop.steering.take_text() or None
 
     @property
     def tools_allowed(self) -> bool:
         """False at the round limit: a loop on `round()` should now forbid tool calls."""
-        steering = self._state.steering
+        steering = self._state.loop.steering
         with self._state.lock:
             if steering.budget is None or not steering.budget.forbids_tools:
                 return True

@@ -3,8 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
@@ -12,28 +11,19 @@ from opentelemetry import context as otel
 from opentelemetry import trace
 
 from ._context import Frame, Scope, current_frame
-from ._conversations import Conversation
-from ._errors import RoundLimitExceeded, error_type, is_interruption
+from ._errors import error_type, is_interruption
 from ._formats.base import Format, short
-from ._guards.repeats import parse_arguments
-from ._ledger import Ledger
+from ._loop import Loop
 from ._options import Listener, Settings
 from ._recorder import Round, start_span
-from ._records import Reply, Request, RoundInfo, RunOutcome
-from ._safety import after_drop, contained, report_fault
-from ._steering import Placement, Steering
+from ._records import Request, RoundInfo, RunOutcome
+from ._safety import after_drop, contained
+from ._steering import Placement
 from ._telemetry import content, names, spans
 from ._telemetry.backend import Backend, router
 from ._totals import Totals
 
 _open_runs: WeakSet["RunState"] = WeakSet()
-
-
-@dataclass(slots=True)
-class _OpenRound:
-    format: Format
-    placement: Placement
-    calls_registered: int = 0
 
 
 class RunState:
@@ -47,8 +37,9 @@ class RunState:
         self.span_attributes = spans.agent_attributes(self.name, short(settings.conversation_id))
         # Re-entrant, because the garbage collector can end a dropped stream's round at any point.
         self.lock = threading.RLock()
-        self.steering = Steering(settings)
-        self.ledger = Ledger(self, self.steering.repeats)
+        frame = current_frame()
+        outer = frame.run if frame and not frame.run.inherited else None
+        self.loop: Loop = Loop(self, outer.loop if outer else None)
         self.totals = Totals()
         self.round_count = 0
         self.tool_refusals = 0
@@ -56,15 +47,11 @@ class RunState:
         """Its span has ended. Work that outlives it is still traced, but no longer guarded."""
         self.queued_rounds: dict[str, Round] = {}
         """Rounds that go on in the provider's background, by the id of their reply."""
-        self.manual_rounds: set[int] = set()
-        """Rounds of `run.round` whose tool calls the next such round answers."""
         self.public: Any = None
 
         self._content_log = content.ConversationLog(full=capture == "full")
-        self._open: dict[Round, _OpenRound] = {}
-        self._declared_tools: set[str] = set()
-        outer = current_frame()
-        self._outer = outer.run if outer and not outer.run.inherited else None
+        self._open: dict[Round, None] = {}
+        self._outermost = outer is None
         self.inherited: bool = False
         """This process was forked while the run was open."""
         self._ended_at: int | None = None
@@ -94,68 +81,15 @@ class RunState:
     def open_rounds(self) -> list[Round]:
         return list(self._open)
 
-    def _place(self, format_: Format, request: Request) -> Placement:
-        """Take in the tool results that a request carries."""
-        if self._open:
-            self.register_streamed_calls()
-        answers = self.ledger.find_answers(format_, request)
-        if self.steering.acts:
-            self.steering.saw_answers(answers, request.messages)
-        if answers.conversation is None:
-            return Placement(None, self.ledger.is_side_call(format_, request))
-        return Placement(answers.conversation)
-
-    def steer(self, format_: Format, request: Request) -> tuple[Placement, dict[str, Any]]:
-        """The guards' changes to a request's body. Only `RoundLimitExceeded` gets out."""
-        placement = Placement()
-        changes: dict[str, Any] = {}
-        if self.closed:
-            return placement, changes
-        try:
-            with self.lock:
-                placement = self._place(format_, request)
-                if self.steering.acts and request.is_round:
-                    changes = self.steering.prepare(format_, request, placement)
-                if placement.conversation and request.tools:
-                    placement.conversation.continued_by(request)
-            run: RunState | None = self
-            while run is not None:  # a nested run may be going on with an outer one's history
-                if run.steering.acts:
-                    with run.lock:
-                        by_id = run.ledger.ids_are_unique
-                        edited = run.steering.with_sent_text(
-                            format_, request, placement.conversation, by_id=by_id
-                        )
-                    if edited is not None:
-                        request = replace(request, messages=edited)
-                        changes[format_.messages_key] = edited
-                run = run._outer
-        except RoundLimitExceeded:
-            raise
-        except Exception as error:
-            report_fault("applying the guards", error)
-        return placement, changes
-
-    def attach_notices(self, history: list[Any]) -> list[Any]:
-        with self.lock:
-            self.register_streamed_calls()
-            # The history is in the format of one of our conversations.
-            latest = {c.format: c.request for c in reversed(self.ledger.conversations.recent)}
-            for format_, request in latest.items():
-                conversation = self._place(format_, replace(request, messages=history)).conversation
-                if conversation and conversation.batch:
-                    own = replace(conversation.request, messages=history)
-                    return self.steering.attach_to_history(conversation, own)
-        return history
-
     def open_round(self, request: Request, format_: Format, placement: Placement) -> Round:
         with self.lock:
             round_ = Round(self, self.round_count, request, self.parent_context())
             self.round_count += 1
-            self._open[round_] = _OpenRound(format_, placement)
-            if self.steering.events:
+            self._open[round_] = None
+            self.loop.round_opened(round_, format_, placement)
+            if self.loop.steering.events:
                 with contained("recording guard events"):
-                    round_.report(self.steering.take_events())
+                    round_.report(self.loop.steering.take_events())
             if self.captures_content and round_.span.is_recording():
                 with contained("capturing a request"):
                     self._capture_request(round_, format_)
@@ -173,51 +107,12 @@ class RunState:
         )
         round_.span.set_attributes(attributes)
 
-    def register_streamed_calls(self) -> None:
-        """A loop may run a tool, or move on, before its stream has ended."""
-        for round_, state in list(self._open.items()):
-            if round_.first_output_at is not None:
-                reply = round_.peek()
-                calls = list(reply.tool_calls)
-                if calls and not reply.complete and not _arguments_complete(calls[-1].arguments):
-                    calls.pop()
-                self._register_calls(round_, state, reply, calls)
-
-    def _register_calls(
-        self, round_: Round, state: _OpenRound, reply: Reply, calls: Sequence[Any]
-    ) -> None:
-        if self.closed or len(calls) <= state.calls_registered:
-            return
-        first_new, state.calls_registered = state.calls_registered, len(calls)
-        placement, request = state.placement, round_.request
-        if placement.conversation is None:
-            placement.conversation = Conversation(state.format, request)
-        # A tool that has a model fill in a schema is not the agent going round its loop.
-        counts = not (placement.is_side_call and state.format.forces_tools(request.body))
-        if counts and not first_new:
-            self.ledger.conversations.remember(placement.conversation)
-            self.steering.saw_tool_round(reply, placement)
-        for asked in calls[first_new:]:
-            if asked.name not in self._declared_tools:
-                offered = state.format.definitions(request.tools)
-                self._declared_tools.update(tool["name"] for tool in offered)
-            label = asked.name if asked.name in self._declared_tools else names.OTHER
-            call = self.ledger.new_call(asked, label, round_.finished_at or round_.active_at)
-            call.round_index, call.conversation = round_.index, placement.conversation
-            call.results_only, call.past_limit = reply.results_only, placement.defiances is not None
-            if not counts:
-                call.aside, call.key = True, None
-            self.ledger.expect_result(call)
-            self.steering.count(call)
-
     def round_ended(self, round_: Round) -> None:
-        reply = round_.reply
         with self.lock:
-            state = self._open.pop(round_)
+            self._open.pop(round_, None)
             self.totals.add(round_)
-            if reply.complete and not reply.error_code:
-                with contained("reading tool calls"):
-                    self._register_calls(round_, state, reply, reply.tool_calls)
+            with contained("reading tool calls"):
+                self.loop.round_ended(round_)
             if self._ended_at is not None and not self.closed:
                 self._ended_at = max(self._ended_at, round_.active_at)
                 if round_.outcome == "error" and round_.error_type and not self._error_type:
@@ -260,7 +155,7 @@ class RunState:
 
     def _end(self, error: BaseException | None) -> None:
         with self.lock:
-            if self._ended_at is not None:
+            if self._ended_at is not None or self.inherited:  # then it is the parent's to end
                 return
             self._ended_at = time.time_ns()
             if error is not None and is_interruption(error):
@@ -304,33 +199,35 @@ class RunState:
             self.closed = True
             _open_runs.discard(self)
             with contained("recording a run"):
-                self.ledger.settle_rest(self._ended_at)
-                self.steering.close()
+                self.loop.ledger.settle_rest(self._ended_at)
+                self.loop.steering.close()
                 self._record(self._ended_at)
             self.queued_rounds.clear()
             self._content_log = content.ConversationLog(full=True)
         with contained("ending a span"):
             self._span.end(self._ended_at)
-            if self._outer is None:
+            if self._outermost:
                 router.outermost_run_ended()
 
     def _outcome(self) -> RunOutcome:
-        if self._error_type and not self.steering.limit_exceeded:
+        if self._error_type and not self.loop.steering.limit_exceeded:
             return "error"
         if self._cancelled:
             return "cancelled"
-        return "round_limit" if self.steering.limit_reached else "completed"
+        return "round_limit" if self.loop.steering.limit_reached else "completed"
 
     def _record(self, ended_at: int) -> None:
         instruments, outcome = self.backend.instruments, self._outcome()
-        spans.report_guard_events(self._span, instruments, self.name, self.steering.take_events())
+        spans.report_guard_events(
+            self._span, instruments, self.name, self.loop.steering.take_events()
+        )
         instruments.run_ended(
             self.name,
             outcome=outcome,
             error_type=self._error_type,
             seconds=max(ended_at - self._started_at, 0) / 1e9,
             rounds=self.round_count,
-            tool_calls=self.ledger.total,
+            tool_calls=self.loop.ledger.total,
             context=self.context,
         )
         self._span.set_attributes(
@@ -339,13 +236,9 @@ class RunState:
                 names.RUN_ROUNDS: self.round_count,
                 **self.totals.attributes(),
                 names.RUN_TOOL_REFUSALS: self.tool_refusals,
-                names.RUN_REPEAT_NOTICES: self.steering.notice_count,
+                names.RUN_REPEAT_NOTICES: self.loop.steering.notice_count,
             }
         )
-
-
-def _arguments_complete(arguments: Any) -> bool:
-    return arguments != "" and not isinstance(parse_arguments(arguments), str)
 
 
 def unfinished_runs() -> list[RunState]:

@@ -51,16 +51,16 @@ class Tool:
         return named | kwargs
 
     def _start(self, frame: Frame, arguments: dict[str, Any]) -> "_Execution | ToolRefused | str":
-        run, steering = frame.run, frame.run.steering
+        run, steering = frame.run, frame.run.loop.steering
         with run.lock:
-            run.register_streamed_calls()
-            call = run.ledger.claim(self._name, arguments, frame.tool_of_round)
+            run.loop.register_streamed_calls()
+            call = run.loop.ledger.claim(self._name, arguments, frame.tool_of_round)
             if call is None:  # the application's own call, not one that we saw the model ask for
-                call = run.ledger.new_call(
+                call = run.loop.ledger.new_call(
                     ToolCall(self._name, arguments), self._name, time.time_ns()
                 )
                 # Where we see the model's calls, the guards answer for those alone.
-                call.key = None if run.closed or run.ledger.has_model_calls else call.key
+                call.key = None if run.closed or run.loop.ledger.has_model_calls else call.key
                 steering.count(call)
             call.label = self._name
             key = call.key
@@ -123,7 +123,7 @@ class _Execution(Activity):
         return None
 
     def _count(self, failed: bool, error: BaseException | None) -> None:
-        key, steering = self._call.key, self._run.steering
+        key, steering = self._call.key, self._run.loop.steering
         if key is None:
             return
         with self._run.lock:

@@ -22,7 +22,9 @@ def patch(module: ModuleType) -> None:
 def _note(tools: Iterable[Any]) -> None:
     frame = current_frame()
     if frame is not None:
-        frame.run.steering.answer_tools.update(tool.name for tool in tools if hasattr(tool, "name"))
+        frame.run.loop.steering.answer_tools.update(
+            tool.name for tool in tools if hasattr(tool, "name")
+        )
 
 
 def _pydantic_ai(original: Method) -> Method:

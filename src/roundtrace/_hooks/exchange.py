@@ -96,7 +96,7 @@ def begin(
         request.body, request.editable = body, editable
     if request is None:
         return None, {}
-    placement, changes = run.steer(format_, request)
+    placement, changes = run.loop.steer(format_, request)
     if not request.is_round:
         return None, changes
     with contained("starting a round"):

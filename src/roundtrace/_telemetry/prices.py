@@ -101,7 +101,10 @@ class _PriceList:
         if not self.loaded:
             with self._starting:
                 if self._thread.ident is None:
-                    self._thread.start()
+                    with contained("loading prices"):
+                        self._thread.start()
+                        return
+                    self.loaded = True  # no thread can be had, so there are no list prices
 
     def wait(self) -> None:
         self.start_loading()
