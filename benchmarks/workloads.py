@@ -27,6 +27,7 @@ class Workload:
     rounds: int = 10
     chunks: int = 0
     calls: int = 1
+    argument_chunks: int = 0
     result_bytes: int = 40
     content: bool = False
     is_async: bool = False
@@ -47,7 +48,10 @@ class Workload:
             calls = (
                 []
                 if last
-                else [("search", {"query": f"topic {serial} {n}"}) for n in range(self.calls)]
+                else [
+                    ("search", {"query": f"topic {serial} {n}" + "word" * self.argument_chunks})
+                    for n in range(self.calls)
+                ]
             )
             turn = wire.Turn("word" * max(self.chunks, 5), calls, reply_id=f"reply_{index}")
             turn.ids = [f"call_{index}_{n}" for n in range(len(calls))]
@@ -83,6 +87,7 @@ WIDE = {
         "rounds": 4,
     },
     "chat, 200 chunks, content on": {"chunks": 200, "rounds": 4, "content": True},
+    "chat, 200 chunks of arguments": {"chunks": 1, "argument_chunks": 200},
     "chat, 5,000 chunks": {"chunks": 5000, "rounds": 2},
     "chat, @tool": {"decorated_tools": True},
     "chat, guards acting": {"guards": True, "repeating": True, "decorated_tools": True},

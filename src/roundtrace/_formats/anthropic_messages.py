@@ -260,12 +260,18 @@ class _MessagesFold(Fold):
 
     def skim(self, chunk: Any) -> bool:
         try:
-            kind = chunk.__dict__["delta"].__dict__[
-                "type"
-            ]  # a model's attributes are slower to read
+            own = chunk.__dict__  # a model's attributes are slower to read
+            delta = own["delta"].__dict__
+            if delta["type"] == "input_json_delta" and type(delta["partial_json"]) is str:
+                self._pieces[own["index"]].append(delta["partial_json"])
+                return True
+            return (
+                delta["type"] in ("text_delta", "thinking_delta")
+                and self.has_output
+                and not self.keep_text
+            )
         except Exception:
             return False
-        return kind in ("text_delta", "thinking_delta") and self.has_output and not self.keep_text
 
     def add(self, chunk: Any) -> None:
         event = view(chunk)

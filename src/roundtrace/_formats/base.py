@@ -175,7 +175,7 @@ class Fold(ABC):
         self.exhausted = False
 
     def skim(self, chunk: Any) -> bool:
-        """Take the usual chunk, more text in the SDK's model, with a few reads. Never raises.
+        """Take the usual chunk, more text or arguments, with a few reads. Never raises.
 
         False leaves the chunk to `add`, which must see the first output.
         """

@@ -186,6 +186,14 @@ class _Choice:
         self.calls: list[_Call] = []
         self._calls_by_index: dict[int | None, _Call] = {}
 
+    def skim_arguments(self, fragment: Any) -> bool:
+        own = fragment.__dict__
+        function = own["function"].__dict__
+        if own["id"] or function["name"] or type(function["arguments"]) is not str:
+            return False
+        self._calls_by_index[own["index"]].arguments.append(function["arguments"])
+        return True
+
     def add_call(self, fragment: Fields) -> None:
         index, call_id = count(fragment.get("index")), text(fragment.get("id"))
         target = view(fragment.get("function") or fragment.get("custom"))
@@ -228,16 +236,18 @@ class _ChatFold(Fold):
             delta = choice["delta"].__dict__
             if (
                 self._text is None
-                or type(piece := delta["content"]) is not str
-                or not piece
                 or choice["finish_reason"]
                 or choice["index"]
-                or delta["tool_calls"]
                 or delta["refusal"]
                 or own["usage"]
             ):
                 return False
+            piece = delta["content"]
+            if delta["tool_calls"]:
+                return not piece and self._choices[0].skim_arguments(*delta["tool_calls"])
         except Exception:
+            return False
+        if not piece or type(piece) is not str:
             return False
         if self.keep_text:
             self._text.append(piece)

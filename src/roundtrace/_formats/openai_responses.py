@@ -47,6 +47,9 @@ _ARGUMENTS_OF = {
     "apply_patch_call": "operation",
     "tool_search_call": "arguments",
 }
+# A finished item brings all of these again.
+_REPEATED_LATER = ("response.output_text.delta", "response.function_call_arguments.delta")
+_REPEATED_LATER_AS_BYTES = tuple(f"event: {kind}".encode() for kind in _REPEATED_LATER)
 _FINISH_REASONS = {"content_filter": "content_filter", "steered": "stop"}
 
 
@@ -201,11 +204,14 @@ class _ResponsesFold(Fold):
         self._refusing = False
 
     def is_only_text(self, event: bytes) -> bool:
-        return event.startswith(b"event: response.output_text.delta")
+        return event.startswith(_REPEATED_LATER_AS_BYTES)
 
     def skim(self, chunk: Any) -> bool:
-        is_text = getattr(chunk, "type", None) == "response.output_text.delta"
-        return is_text and self.has_output and not self.keep_text
+        return (
+            self.has_output
+            and not self.keep_text
+            and getattr(chunk, "type", None) in _REPEATED_LATER
+        )
 
     def add(self, chunk: Any) -> None:
         event = view(chunk)

@@ -2,7 +2,7 @@
 
 An SDK point costs a hundred times an addition, so counters are totals of our own that the SDK
 reads when it collects. Histograms have no such form. Their points wait until the run ends or the
-SDK collects, as recording them together costs a third less than between two model calls.
+SDK collects, as recording them together costs less than between two model calls.
 """
 
 import os
