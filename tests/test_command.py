@@ -1,9 +1,11 @@
 """The `roundtrace` command, the terminal tree and the examples."""
 
+import asyncio
 import io
 
 import pytest
 from rich.console import Console
+from roundtrace._demo import traffic
 from support.examples import check_example
 from support.receiver import run_python
 
@@ -99,3 +101,15 @@ def test_the_tree_shows_names_as_text_and_nests_through_other_spans(captured):
     assert [line.split("  ")[0] for line in lines[:2]] == ["outer", "└── [bold]inner"]
     assert r"tool \x1b[2Jwipe\n:smile:" in lines[3]
     assert len(lines) == 4
+
+
+@pytest.mark.parametrize("script", traffic._MIX, ids=lambda script: script.__name__)
+def test_every_kind_of_traffic_ends_well_for_both_agents(script, captured, monkeypatch):
+    async def send():
+        await asyncio.gather(*(mix.one_run() for _ in range(10)))
+
+    monkeypatch.setattr(traffic, "_MIX", {script: 1})
+    mix = traffic.Traffic(refusal_rate=0, seed=1)
+    asyncio.run(send())
+    assert mix.runs == 10
+    assert {run.attributes["gen_ai.agent.name"] for run in captured.runs} == {"support", "research"}

@@ -46,7 +46,7 @@ async def tool_loop(script: Script, model: str = "gpt-4o", *, stream: bool = Fal
         for call in message.tool_calls:
             try:
                 result = await _TOOLS[call.function.name](**json.loads(call.function.arguments))
-            except LookupError as error:  # catches the guard's refusal of this tool too
+            except (LookupError, roundtrace.ToolRefused) as error:
                 result = f"Error: {error}"
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
@@ -64,7 +64,8 @@ def healthy(request: dict[str, Any]) -> Turn:
 
 
 def looping(request: dict[str, Any]) -> Turn:
-    if any("Not run" in (message["content"] or "") for message in request["messages"]):
+    refused = any("Not run" in (message["content"] or "") for message in request["messages"])
+    if refused or request.get("tool_choice") == "none":
         return Turn("I cannot find that order. Could you check the number?")
     return Turn(calls=(("fetch_order", {"order_id": "A-17"}),))
 
