@@ -5,12 +5,12 @@ import io
 
 import pytest
 from rich.console import Console
-from roundtrace._demo import traffic
 from support.examples import check_example
 from support.receiver import run_python
 
 import roundtrace
 from roundtrace._console import TreePrinter
+from roundtrace._demo import traffic
 
 
 def command(*arguments, **settings):
