@@ -173,6 +173,7 @@ class Fold(ABC):
         self.finished = False
         """The model has stopped, though usage and the like may follow."""
         self.exhausted = False
+        """The stream has run out, rather than being left early."""
 
     def skim(self, chunk: Any) -> bool:
         """Take the usual chunk, more text or arguments, with a few reads. Never raises.
@@ -186,7 +187,7 @@ class Fold(ABC):
         """Take one chunk. True means that it held nothing but usage."""
 
     def is_only_text(self, event: bytes) -> bool:
-        """Whether an unparsed event is just more of the text, and so may not be worth parsing."""
+        """Whether an unparsed event holds only content that a round without capture can skip."""
         return False
 
     @abstractmethod

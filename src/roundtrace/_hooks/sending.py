@@ -15,8 +15,8 @@ class Call(NamedTuple):
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    exchange: Exchange | None = None
-    follow: Callable[[Exchange, Any], Any] = Exchange.finish_with
+    exchange: Exchange | None
+    follow: Callable[[Exchange, Any], Any]
     """Hooks the result in place. A generator cannot be, so it returns the one to use instead."""
 
 
