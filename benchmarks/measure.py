@@ -1,4 +1,7 @@
-"""One side on one workload, in this process: `measure.py SIDE WORKLOAD SECONDS`. Prints JSON."""
+"""One side on one workload, in this process: `measure.py SIDE WORKLOAD`.
+
+Each line of input is a number of seconds to measure for, and is answered with the result so far.
+"""
 
 import asyncio
 import json
@@ -14,8 +17,6 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor
 from sides import SIDES
 from workloads import COMPARED, WIDE, Replay, Workload
-
-LEAST_PAIRS = 6
 
 
 class Collect(SpanProcessor):
@@ -64,6 +65,7 @@ class Measurement:
         self.search = lambda query: result
         self.ask = self.replay.loop.ask
         self.spans = self.bytes = 0
+        self.fastest = {}
 
     async def one_run(self, traced):
         """CPU seconds for each step: the start, each round with its tools, then OTLP encoding."""
@@ -89,22 +91,27 @@ class Measurement:
         self.collected.spans.clear()
         return [after - before for before, after in pairwise(marks)]
 
-    async def added(self, seconds):
-        """Alternates traced and bare runs, and keeps each step's fastest time."""
+    async def serve(self, lines):
         await self.one_run(False)  # the SDK imports its resources on first use
         self.patches = Patches(self.side)
-        runs, deadline = {True: [], False: []}, time.monotonic() + seconds
-        while len(runs[True]) < LEAST_PAIRS or time.monotonic() < deadline:
-            for traced in True, False:
-                self.patches.switch(traced)
-                runs[traced].append(await self.one_run(traced))
-        fastest = {
-            traced: [min(step) for step in zip(*found, strict=True)]
-            for traced, found in runs.items()
-        }
+        for line in lines:
+            deadline = time.monotonic() + float(line)
+            await self.one_pair()
+            while time.monotonic() < deadline:
+                await self.one_pair()
+            print(json.dumps(self.added()), flush=True)
+
+    async def one_pair(self):
+        """A traced and a bare run. Keeps each step's fastest time."""
+        for traced in True, False:
+            self.patches.switch(traced)
+            steps = await self.one_run(traced)
+            self.fastest[traced] = list(map(min, self.fastest.get(traced, steps), steps))
+
+    def added(self):
         added = [
             (with_ - without) * 1e6
-            for with_, without in zip(fastest[True], fastest[False], strict=True)
+            for with_, without in zip(self.fastest[True], self.fastest[False], strict=True)
         ]
         rounds = added[1:-1]
         return {
@@ -117,7 +124,7 @@ class Measurement:
 
 
 if __name__ == "__main__":
-    side_name, workload_name, seconds = sys.argv[1:]
+    side_name, workload_name = sys.argv[1:]
     logging.getLogger("opentelemetry").setLevel(logging.ERROR)  # printing is not the work
     measurement = Measurement(side_name, Workload(**(COMPARED | WIDE)[workload_name]))
-    print(json.dumps(asyncio.run(measurement.added(float(seconds)))))
+    asyncio.run(measurement.serve(sys.stdin))

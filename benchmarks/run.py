@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import venv
+from contextlib import ExitStack
 from pathlib import Path
 
 from workloads import COMPARED, WIDE
@@ -29,7 +30,7 @@ PEERS = {
 }
 # Anthropic's own spans would be in the bare runs too.
 QUIET = {"ANTHROPIC_OPEN_TELEMETRY": "false", "AWS_EC2_METADATA_DISABLED": "true"}
-PASSES, SECONDS = 3, "2"
+PASSES, TURNS, SECONDS_A_TURN = 3, 12, 0.2
 
 
 def python_of(side):
@@ -51,12 +52,32 @@ def output_of(python, script, *arguments, env=None):
     return json.loads(subprocess.check_output(command, env=os.environ | QUIET | (env or {})))
 
 
+def one_pass(sides, workload):
+    """A process a side. They take short turns, so that a slow spell falls on all alike."""
+    with ExitStack() as stack:
+        processes = {
+            side: stack.enter_context(
+                subprocess.Popen(
+                    [python_of(side), HERE / "measure.py", side, workload],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    env=os.environ | QUIET,
+                    text=True,
+                )
+            )
+            for side in sides
+        }
+        results = {}
+        for _ in range(TURNS):
+            for side, process in processes.items():
+                print(SECONDS_A_TURN, file=process.stdin, flush=True)
+                results[side] = json.loads(process.stdout.readline())
+        return results
+
+
 def measured(sides, workload):
-    """The median of several processes a side, taken in turns so that noise falls on all alike."""
-    passes = [
-        {side: output_of(python_of(side), "measure.py", side, workload, SECONDS) for side in sides}
-        for _ in range(PASSES)
-    ]
+    """Each side's median pass."""
+    passes = [one_pass(sides, workload) for _ in range(PASSES)]
     return {
         side: sorted((p[side] for p in passes), key=lambda r: r["us"])[PASSES // 2]
         for side in sides
