@@ -111,18 +111,16 @@ class Roundtrace(Side):
 
         self._roundtrace = roundtrace
         roundtrace._hooks.install()
+        guards = {"max_tool_rounds": self.workload.rounds - 1, "repeats": roundtrace.RepeatGuard()}
+        self._guards = guards if self.workload.guards else {}
 
     def run(self):
         if self.workload.outside_a_run:
             return nullcontext()
-        guards = {
-            "max_tool_rounds": self.workload.rounds - 1,
-            "repeats": self._roundtrace.RepeatGuard(),
-        }
         return self._roundtrace.run(
             "benchmark",
             capture_content=self.workload.content,
-            **guards if self.workload.guards else {},
+            **self._guards,
         )
 
     def tool(self, function):

@@ -51,7 +51,7 @@ def names_in_the_code():
     found |= {metric.name for metric in names.METRICS}
     found |= {attribute for *_, attribute in names.MODALITY_PARTS.values()}
     source = "".join(path.read_text() for path in (PROJECT / "src").rglob("*.py"))
-    found |= {f"gen_ai.{name}" for name in re.findall(r'"(request\.[\w.]+|output\.type)"', source)}
+    found |= set(re.findall(r'"(gen_ai\.(?:request\.[\w.]+|output\.type))"', source))
     events = re.findall(r'"(\w+)"', re.search(r"name: Literal\[(.*?)\]", source)[1])
     details = ("kind", "remaining", "limit", "level", "count", "reason")
     assert all(f'"{detail}"' in source for detail in details)

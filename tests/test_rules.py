@@ -125,10 +125,10 @@ def test_when_notices_are_due(guard, expected):
 def test_a_call_is_refused_exactly_when_its_last_four_outcomes_were_failures():
     rng = random.Random(2)
     for _ in range(200):
-        tracker, outcomes = RepeatTracker(RepeatGuard()), {b"a": [], b"b": []}
+        tracker, outcomes = RepeatTracker(RepeatGuard()), {1: [], 2: []}
         for _ in range(30):
             key = rng.choice(list(outcomes))
-            refused = tracker.should_refuse(key)
+            refused = key in tracker.refusable
             assert refused == (outcomes[key][-4:] == [True] * 4)
             outcomes[key].append(refused or rng.random() < 0.7)
             tracker.record(key, failed=outcomes[key][-1])

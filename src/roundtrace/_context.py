@@ -16,7 +16,7 @@ _Item = TypeVar("_Item")
 class Frame:
     __slots__ = ("in_round", "replaced_by", "run", "tool_of_round")
 
-    def __init__(self, run: "RunState", *, in_round: bool = False, tool_of_round: int = -1) -> None:
+    def __init__(self, run: "RunState", in_round: bool = False, tool_of_round: int = -1) -> None:
         self.run = run
         self.in_round = in_round
         """Provider calls made here are part of a round that is already being recorded."""
@@ -37,7 +37,7 @@ def current_frame() -> Frame | None:
 
 
 class Scope:
-    """Makes a frame and a trace context current. A generator enters it once for each step."""
+    """Makes a frame and a trace context current."""
 
     __slots__ = ("_context", "_context_token", "_frame", "_frame_token")
 
@@ -50,8 +50,6 @@ class Scope:
         self._context_token = otel.attach(self._context)
 
     def __exit__(self, *exception: object) -> None:
-        # What the body made current is kept for its next step, and hidden from its caller.
-        left = _frame.get(), otel.get_current()
         try:
             _frame.reset(self._frame_token)
         except ValueError:  # closed from another task, whose context we never changed
@@ -59,8 +57,18 @@ class Scope:
             if self._frame is not None and self._frame is not earlier:
                 self._frame.replaced_by = (earlier if isinstance(earlier, Frame) else None,)
             return
-        self._frame, self._context = left
         otel.detach(self._context_token)
+
+
+class ResumableScope(Scope):
+    """Entered for each step of a generator: what one step made current is there for the next."""
+
+    __slots__ = ()
+
+    def __exit__(self, *exception: object) -> None:
+        left = _frame.get(), otel.get_current()
+        super().__exit__()
+        self._frame, self._context = left
 
 
 def adopt(generator: AsyncGenerator[_Item, Any]) -> Awaitable[_Item]:

@@ -4,7 +4,7 @@ Call ids settle that by themselves. This is for first requests, and for provider
 or the same ones again.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,7 @@ class Conversation:
         self.format = format_
         self.batch: Batch | None = None
         """The latest results, until a request has carried them."""
-        self.anchors: Counter[str] = Counter()
+        self.anchors: dict[str, int] = {}
         self.knows_limit = False
         self.continued_by(request)
 

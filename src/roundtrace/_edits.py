@@ -42,7 +42,8 @@ def anchor_at(conversation: Conversation, messages: Sequence[Any], index: int) -
         if (key := _key(conversation.format, messages[at])) is None:
             break
         keys.append(key)
-    conversation.anchors.update(keys)
+    for key in keys:
+        conversation.anchors[key] = conversation.anchors.get(key, 0) + 1
     return Anchor(conversation, keys[0], conversation.anchors[keys[0]], index)
 
 

@@ -1,15 +1,15 @@
 """A run's tool calls: which were asked for, which a decorated tool ran, and which are answered."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ._conversations import Conversation, Conversations
 from ._formats.base import Format
-from ._guards.repeats import RepeatTracker, parse_arguments
+from ._guards.repeats import RepeatTracker
 from ._matching import agreement, given_as_asked
-from ._records import Request, ToolCall, ToolResult
+from ._records import Request, ToolOutcome, ToolResult
 from ._tool_span import ToolSpan
 
 if TYPE_CHECKING:
@@ -25,25 +25,26 @@ _UNANSWERED = ToolResult()
 class Call:
     name: str
     label: str
-    id: str | None
     arguments: Any
-    key: bytes | None
-    """Its identity for the repeat guard; None if it never counts."""
     asked_at: int
+    id: str | None = None
     round_index: int = -1
     conversation: Conversation | None = None
-    repeat_count: int | None = None
     past_limit: bool = False
     results_only: bool = False
     aside: bool = False
     """A side call forced it, to have a schema filled in. It counts for no guard."""
+    key: int | None = None
+    """Its identity for the repeat guard; None if it does not count."""
+    repeat_count: int | None = None
     claimed: bool = False
     """A decorated tool ran it, so it has an exact span and needs no inferred one."""
     failed: bool = False
     """Its failure has been counted, and the loop's retries of it add no more."""
 
 
-class Answers(NamedTuple):
+@dataclass(slots=True)
+class Answers:
     """The conversation that a request continues, the calls it answers, and where the last is."""
 
     conversation: Conversation | None = None
@@ -65,13 +66,8 @@ class Ledger:
         self._by_id: dict[str, Call | None] = {}
         """Every id so far; None once it is answered."""
 
-    def new_call(self, asked: ToolCall, label: str, asked_at: int) -> Call:
-        arguments = parse_arguments(asked.arguments)
-        key = self._repeats.identify(asked.name, arguments)
-        self.total += 1
-        return Call(asked.name, label, asked.id, arguments, key, asked_at)
-
     def expect_result(self, call: Call) -> None:
+        self.total += 1
         self.open[call], self.has_model_calls = None, True
         if call.id is None or call.id in self._by_id:
             self.ids_are_unique = False
@@ -153,20 +149,20 @@ class Ledger:
     ) -> Answers:
         """With no conversation, only ids count."""
         found: list[ToolResult] = []
-        last_index = -1
-        patience = full_patience = min(_PATIENCE + len(calls), _MAX_PATIENCE)
-        for index in range(len(messages) - 1, -1, -1):
-            results = format_.results(messages[index])
-            if results and conversation and conversation.already_sent(messages, index):
-                break
-            if results and last_index < 0:
-                last_index = index
-            wanted = [
-                r for r in results if self._match(r, calls, by_order=conversation is not None)
-            ]
-            found += reversed(wanted)
-            patience = full_patience if wanted else patience - 1
-            if len(found) >= len(calls) or not patience:
+        last_index, found_at = -1, len(messages)
+        for index in range(found_at - 1, -1, -1):
+            if results := format_.results(messages[index]):
+                if conversation and conversation.already_sent(messages, index):
+                    break
+                if last_index < 0:
+                    last_index = index
+                for result in results[::-1]:
+                    if self._match(result, calls if conversation else ()):
+                        found.append(result)
+                        found_at = index
+                if len(found) >= len(calls):
+                    break
+            if found_at - index >= min(_PATIENCE + len(calls), _MAX_PATIENCE):
                 break
         answered = self.settle(found[::-1], calls)
         return Answers(
@@ -176,7 +172,7 @@ class Ledger:
     def settle(self, results: Sequence[ToolResult], calls: Mapping[Call, None]) -> list[Call]:
         now, answered = time.time_ns(), []
         for result in results:
-            if call := self._match(result, calls, by_order=True):
+            if call := self._match(result, calls):
                 self._close(call, result, now)
                 answered.append(call)
         return answered
@@ -195,12 +191,10 @@ class Ledger:
             self._close(call, _UNANSWERED, at)
         self.conversations.recent.clear()
 
-    def _match(
-        self, result: ToolResult, calls: Mapping[Call, None], *, by_order: bool
-    ) -> Call | None:
+    def _match(self, result: ToolResult, in_order: Iterable[Call]) -> Call | None:
         if result.id and self.ids_are_unique:
             return self._by_id.get(result.id)
-        for call in calls if by_order else ():
+        for call in in_order:
             # Without an id on one side, the name and the order decide.
             fits = (
                 call.id == result.id if call.id and result.id else result.name in (None, call.name)
@@ -215,15 +209,14 @@ class Ledger:
             self._by_id[call.id] = None
         if call.claimed:
             return
-        span = ToolSpan(self._run, call, self._run.context, inferred=True)
+        failed = result.failed
+        outcome: ToolOutcome = "unknown" if failed is None else "error" if failed else "ok"
+        span = ToolSpan(self._run, call, self._run.context, outcome)
         # A call that is never answered may not be a tool at all, but a structured final answer.
         if call.past_limit and result is not _UNANSWERED:
             span.report_refusal("round_limit", applied=False)
-        elif call.key and self._repeats.should_refuse(call.key):
+        elif call.key in self._repeats.refusable:
             span.report_refusal("repeated_failure", applied=False)
-        if result.failed is None:
-            span.end("unknown", result=result.output, at=at)
-            return
-        if call.key:
-            self._repeats.record(call.key, failed=result.failed)
-        span.end("error" if result.failed else "ok", result=result.output, at=at)
+        if call.key and failed is not None:
+            self._repeats.record(call.key, failed=failed)
+        span.end(outcome, result.output, at)

@@ -66,14 +66,14 @@ class ManualRound:
         self._reply = Reply()
 
     def __enter__(self) -> Self:
-        run, placement = self._run, Placement()
+        run, placement = self._run, Placement(_ANY)
         with run.lock:
             with contained("reading tool results"):
                 run.loop.ledger.settle_rounds(run.loop.manual_rounds, self._results)
                 run.loop.manual_rounds.clear()
             if not run.closed:
                 run.loop.steering.apply_limit(placement)
-        self._round = run.open_round(self._request, _ANY, placement)
+        self._round = run.open_round(self._request, placement)
         self._round.read = lambda: self._reply
         self._scope = Scope(Frame(run, in_round=True), self._round.context)
         self._scope.__enter__()

@@ -9,10 +9,11 @@ from opentelemetry.context import Context
 
 from ._errors import error_type, is_interruption
 from ._records import GuardEvent, RefusalReason, Reply, Request, RoundOutcome
-from ._safety import after_drop, contained
+from ._safety import after_drop, report_fault
 from ._telemetry import content, names, spans
 from ._telemetry.backend import Backend
 from ._telemetry.prices import cost_of, price_list
+from ._telemetry.spans import end_span, start_span
 
 _NOTHING_YET = Reply()
 
@@ -43,6 +44,7 @@ class Round:
         self.error: BaseException | None = None
         self.error_type: str | None = None
         self.cost: float | None = None
+        self.seconds = 0.0
         self.idle = False
         """The caller holds the reply unread, and may never come back for it."""
         self.started_at = self.active_at = time.time_ns()
@@ -51,12 +53,12 @@ class Round:
         """When a stream's finish reason came. The caller may run tools before it reads on."""
         self.ended = False
         self._owner = owner
-        self._once = [True]
+        self._unfinished = True
 
-        self._backend = owner.backend
+        _, tracer, self._instruments = owner.backend
         attributes = spans.request_attributes(request, owner.span_attributes, index)
         self.span = start_span(
-            self._backend.tracer,
+            tracer,
             f"{request.operation} {request.model}" if request.model else request.operation,
             parent,
             attributes,
@@ -70,17 +72,15 @@ class Round:
         if not price_list.loaded:
             price_list.start_loading()
 
-    @property
-    def seconds(self) -> float:
-        return max(self.active_at - self.started_at, 0) / 1e9
-
     def report(self, events: Sequence[GuardEvent]) -> None:
-        spans.report_guard_events(self.span, self._backend.instruments, self._owner.name, events)
+        spans.report_guard_events(self.span, self._instruments, self._owner.name, events)
 
     def peek(self) -> Reply:
-        with contained("reading a reply"):
+        try:
             return self.reply if self.ended else self.read()
-        return Reply(complete=True)
+        except Exception as fault:
+            report_fault("reading a reply", fault)
+            return Reply(complete=True)
 
     def end(
         self,
@@ -94,7 +94,7 @@ class Round:
             if error is not None and is_interruption(error):
                 self._finish(None, None, abandoned=True)
             else:
-                self._finish(error, refusal, abandoned=False)
+                self._finish(error, refusal)
 
     def abandon(self) -> None:
         """The caller closed or dropped the reply. The round ends at its last activity."""
@@ -102,96 +102,83 @@ class Round:
             after_drop(lambda: self._finish(None, None, abandoned=True))
 
     def _finish(
-        self, error: BaseException | None, refusal: RefusalReason | None, *, abandoned: bool
+        self, error: BaseException | None, refusal: RefusalReason | None, abandoned: bool = False
     ) -> None:
         try:
-            self._once.pop()  # atomic, where a test and a set are not
-        except IndexError:
+            del self._unfinished  # atomic, where a test and a set are not
+        except AttributeError:
             return
         reply = self.reply = self.peek()
         self.read = Reply
-        if error is None and self.finished_at:
-            self.active_at = self.finished_at
-        reply.refusal = reply.refusal or refusal
-        self.error = error
-        self.error_type = error_type(error) if error is not None else reply.error_code
-        if not (reply.complete or abandoned or self.error_type):
-            self.error_type = "incomplete_reply"
-        self.outcome = _outcome(reply, failed=self.error_type is not None)
+        if error is not None:
+            self.error, self.error_type = error, error_type(error)
+            reply.refusal = reply.refusal or refusal
+        else:
+            self.active_at = self.finished_at or self.active_at
+            if reply.error_code or not (reply.complete or abandoned):
+                self.error_type = reply.error_code or "incomplete_reply"
+        self.seconds = max(self.active_at - self.started_at, 0) / 1e9
+        outcome = self.outcome = _outcome(reply, self.error_type)
         try:
-            with contained("pricing a round"):
+            try:
                 self.cost = cost_of(self.request, reply)
-            with contained("recording a round"):
-                self._record(reply, self.outcome)
+            except Exception as fault:
+                report_fault("pricing a round", fault)
+            self._record(reply, outcome)
+        except Exception as fault:
+            report_fault("recording a round", fault)
         finally:
             self.ended = True
-            with contained("ending a span"):
-                self.span.end(self.active_at)
-            with contained("counting a round"):
+            end_span(self.span, self.active_at)
+            try:
                 self._owner.round_ended(self)
+            except Exception as fault:
+                report_fault("counting a round", fault)
             # A traceback leads back to us, and the cycle would keep the caller's frames alive.
             self.error = None
 
     def _record(self, reply: Reply, outcome: RoundOutcome) -> None:
+        request, span, instruments = self.request, self.span, self._instruments
         first_chunk = None
         if self.first_output_at is not None:
             first_chunk = max(self.first_output_at - self.started_at, 0) / 1e9
-        self._backend.instruments.round_ended(
-            self._owner.name,
-            self.request,
-            reply,
-            outcome=outcome,
-            error_type=self.error_type,
-            cost=self.cost,
-            seconds=self.seconds,
-            first_chunk_seconds=first_chunk,
-            context=self.context,
+        instruments.later(
+            instruments.round_ended,
+            (self._owner.name, request.operation, request.endpoint, request.model, reply.model),
+            outcome,
+            reply.refusal,
+            self.error_type,
+            reply.usage,
+            reply.usage_details,
+            self.cost,
+            self.seconds,
+            first_chunk,
+            self.context,
         )
-        if not self.span.is_recording():
+        if not span.is_recording():
             return
         attributes = spans.reply_attributes(reply)
         if self._parent_holds_usage:
             attributes = spans.with_usage_renamed(attributes)
         attributes[names.ROUND_OUTCOME] = outcome
-        if tool_names := self.tool_names():
-            attributes[names.ROUND_TOOL_CALLS] = tool_names
         if self.cost is not None:
             attributes[names.ROUND_COST] = self.cost
         if first_chunk is not None:
             attributes[names.TIME_TO_FIRST_CHUNK] = first_chunk
-        self.span.set_attributes(attributes)
+        span.set_attributes(attributes)
         with_content = self._owner.captures_content
         if self.error_type:
-            spans.mark_failed(self.span, self.error_type, self.error, with_content=with_content)
+            spans.mark_failed(span, self.error_type, self.error, with_content=with_content)
         if with_content and (output := content.output_messages(reply.output())):
-            self.span.set_attribute(names.OUTPUT_MESSAGES, output)
-
-    def tool_names(self) -> tuple[str, ...]:
-        return tuple(
-            [call.name for call in (*self.reply.tool_calls, *self.reply.alternative_calls)]
-        )
+            span.set_attribute(names.OUTPUT_MESSAGES, output)
 
 
-def start_span(
-    tracer: trace.Tracer,
-    name: str,
-    parent: Context,
-    attributes: dict[str, Any],
-    started_at: int,
-    kind: trace.SpanKind = trace.SpanKind.INTERNAL,
-) -> trace.Span:
-    """A span, or a stand-in if a sampler or a processor fails: the guards work without one."""
-    with contained("starting a span"):
-        return tracer.start_span(name, parent, kind, attributes, start_time=started_at)
-    return trace.NonRecordingSpan(trace.get_current_span(parent).get_span_context())
-
-
-def _outcome(reply: Reply, *, failed: bool) -> RoundOutcome:
+def _outcome(reply: Reply, error_type: str | None) -> RoundOutcome:
     if reply.refusal:
         return "refusal"
     if reply.truncated:
         return "truncated"
-    if failed:
+    if error_type:
         return "error"
     if not reply.complete:
         return "cancelled"

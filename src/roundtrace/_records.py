@@ -1,7 +1,8 @@
 """Plain data that passes between the formats, the recorder and the guards."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 RoundOutcome = Literal["answer", "tool_calls", "refusal", "truncated", "error", "cancelled"]
@@ -11,6 +12,9 @@ RefusalReason = Literal["declined", "content_filter", "prompt_blocked", "guardra
 
 Message = dict[str, Any]
 """A message or a part in the shape of the GenAI conventions."""
+
+Details = Mapping[str, int] | None
+"""Parts of the usage that have a price or a modality of their own, by genai-prices' names."""
 
 
 def add_known(first: int | None, second: int | None) -> int | None:
@@ -34,13 +38,7 @@ class Usage:
     reasoning_tokens: int | None = None
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            add_known(self.input_tokens, other.input_tokens),
-            add_known(self.output_tokens, other.output_tokens),
-            add_known(self.cache_read_tokens, other.cache_read_tokens),
-            add_known(self.cache_write_tokens, other.cache_write_tokens),
-            add_known(self.reasoning_tokens, other.reasoning_tokens),
-        )
+        return total_usage((self, other))
 
     @property
     def known(self) -> bool:
@@ -49,6 +47,13 @@ class Usage:
 
 
 UNKNOWN_USAGE = Usage()
+_counts_of = attrgetter(*Usage.__match_args__)
+
+
+def total_usage(usages: Iterable[Usage]) -> Usage:
+    """A count is unknown only if it is unknown in all of them."""
+    columns = zip(*map(_counts_of, usages), strict=True)
+    return Usage(*[None if c.count(None) == len(c) else sum(filter(None, c)) for c in columns])
 
 
 class ToolCall(NamedTuple):
@@ -80,12 +85,12 @@ class Request:
     operation: str
     endpoint: Endpoint
     model: str | None
-    messages: Sequence[Any] = ()
-    tools: Sequence[Any] = ()
+    messages: Sequence[Any]
+    tools: Sequence[Any]
+    body: Mapping[str, Any]
+    parameters: dict[str, Any]
+    """Keyed by the attribute's name."""
     instructions: Any = None
-    parameters: dict[str, Any] = field(default_factory=dict)
-    """Keyed by what follows `gen_ai.` in the attribute's name."""
-    body: Mapping[str, Any] = field(default_factory=dict)
     server_held: bool = False
     """The provider keeps the history, and the request carries only what is new."""
     thinking: bool | None = None
@@ -98,17 +103,16 @@ class Request:
 
 @dataclass(slots=True)
 class Reply:
-    complete: bool = False
-    """The model reached its end, whatever the reason."""
     id: str | None = None
     model: str | None = None
+    finish_reasons: Sequence[str] = ()
+    complete: bool = False
+    """The model reached its end, whatever the reason."""
     usage: Usage = UNKNOWN_USAGE
-    usage_details: Mapping[str, int] | None = None
-    """Parts of the usage that have a price or a modality of their own, by genai-prices' names."""
-    usage_by_model: Sequence[tuple[str | None, Usage, Mapping[str, int] | None]] = ()
+    usage_details: Details = None
+    usage_by_model: Sequence[tuple[str | None, Usage, Details]] = ()
     """Set when the provider ran several models for one call."""
     price_tier: tuple[str, str] | None = None
-    finish_reasons: Sequence[str] = ()
     tool_calls: Sequence[ToolCall] = ()
     alternative_calls: Sequence[ToolCall] = ()
     """The calls of choices after the first, which a loop does not run."""
@@ -123,6 +127,9 @@ class Reply:
     """The provider would reject text beside the results of these calls."""
     output: Callable[[], list[Message]] = list
     """Called only when content is captured."""
+
+    def tool_names(self) -> tuple[str, ...]:
+        return tuple([call.name for call in (*self.tool_calls, *self.alternative_calls)])
 
 
 class GuardEvent(NamedTuple):

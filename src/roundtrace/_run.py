@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack
 from opentelemetry import context as otel
 
 from . import _hooks
-from ._context import Frame, Scope, current_frame
+from ._context import Frame, ResumableScope, Scope, current_frame
 from ._formats.base import short
 from ._guards.repeats import identity, parse_arguments
 from ._manual import ManualRound, as_messages, require_all
@@ -32,7 +32,7 @@ class Run:
         _hooks.install()
         self._started = RunState(settings_for(self._options), otel.get_current())
         self._started.public = self
-        return Scope(Frame(self._started), self._started.context)
+        return ResumableScope(Frame(self._started), self._started.context)
 
     @property
     def _state(self) -> RunState:
@@ -140,6 +140,8 @@ class Run:
             short(model),
             as_messages(input),
             as_messages(tools),
+            body={},
+            parameters={},
         )
         return ManualRound(self._state, request, tool_results)
 

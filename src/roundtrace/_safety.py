@@ -38,7 +38,8 @@ class _Catcher:
     def __init__(self, task: str) -> None:
         self._task = task
 
-    __enter__ = tuple  # does nothing, with no Python call: a round passes through here many times
+    def __enter__(self) -> None:
+        pass
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
@@ -51,7 +52,10 @@ class _Catcher:
 
 @cache
 def contained(task: str) -> _Catcher:
-    """Swallow and log an `Exception`. It goes around our code, never around the user's call."""
+    """Swallow and log an `Exception`. It goes around our code, never around the user's call.
+
+    Code that every round runs has `try` and `report_fault` instead, which cost nothing.
+    """
     return _Catcher(task)
 
 

@@ -15,9 +15,9 @@ from ._errors import error_type, is_interruption
 from ._formats.base import Format, short
 from ._loop import Loop
 from ._options import Listener, Settings
-from ._recorder import Round, start_span
+from ._recorder import Round
 from ._records import Request, RoundInfo, RunOutcome
-from ._safety import after_drop, contained
+from ._safety import after_drop, contained, report_fault
 from ._steering import Placement
 from ._telemetry import content, names, spans
 from ._telemetry.backend import Backend, router
@@ -35,6 +35,11 @@ class RunState:
             content.enabled_by_environment() if capture is None else bool(capture)
         )
         self.span_attributes = spans.agent_attributes(self.name, short(settings.conversation_id))
+        self.tool_attributes = {
+            names.OPERATION: "execute_tool",
+            names.TOOL_TYPE: "function",
+            **self.span_attributes,
+        }
         # Re-entrant, because the garbage collector can end a dropped stream's round at any point.
         self.lock = threading.RLock()
         frame = current_frame()
@@ -49,8 +54,9 @@ class RunState:
         """Rounds that go on in the provider's background, by the id of their reply."""
         self.public: Any = None
 
-        self._content_log = content.ConversationLog(full=capture == "full")
-        self._open: dict[Round, None] = {}
+        self._content_log = (
+            content.ConversationLog(full=capture == "full") if self.captures_content else None
+        )
         self._outermost = outer is None
         self.inherited: bool = False
         """This process was forked while the run was open."""
@@ -62,7 +68,9 @@ class RunState:
         self._started_at = time.time_ns()
         attributes = {names.OPERATION: "invoke_agent", **self.span_attributes}
         name = f"invoke_agent {self.name}"
-        self._span = start_span(self.backend.tracer, name, parent, attributes, self._started_at)
+        self._span = spans.start_span(
+            self.backend.tracer, name, parent, attributes, self._started_at
+        )
         self.context = trace.set_span_in_context(self._span, parent)
         _open_runs.add(self)
 
@@ -79,40 +87,30 @@ class RunState:
 
     @property
     def open_rounds(self) -> list[Round]:
-        return list(self._open)
+        return list(self.loop.unfinished)
 
-    def open_round(self, request: Request, format_: Format, placement: Placement) -> Round:
+    def open_round(self, request: Request, placement: Placement) -> Round:
         with self.lock:
             round_ = Round(self, self.round_count, request, self.parent_context())
             self.round_count += 1
-            self._open[round_] = None
-            self.loop.round_opened(round_, format_, placement)
+            self.loop.unfinished[round_] = placement
             if self.loop.steering.events:
                 with contained("recording guard events"):
                     round_.report(self.loop.steering.take_events())
-            if self.captures_content and round_.span.is_recording():
+            if self._content_log and round_.span.is_recording():
                 with contained("capturing a request"):
-                    self._capture_request(round_, format_)
+                    _capture_request(self._content_log, round_, placement.format)
         if self.settings.on_round_started:
             self._notify(self.settings.on_round_started, round_, self._info(round_))
         return round_
 
-    def _capture_request(self, round_: Round, format_: Format) -> None:
-        request = round_.request
-        attributes = self._content_log.request_attributes(
-            request.messages,
-            format_.message,
-            format_.instructions(request.instructions),
-            format_.definitions(request.tools),
-        )
-        round_.span.set_attributes(attributes)
-
     def round_ended(self, round_: Round) -> None:
         with self.lock:
-            self._open.pop(round_, None)
             self.totals.add(round_)
-            with contained("reading tool calls"):
+            try:
                 self.loop.round_ended(round_)
+            except Exception as fault:
+                report_fault("reading tool calls", fault)
             if self._ended_at is not None and not self.closed:
                 self._ended_at = max(self._ended_at, round_.active_at)
                 if round_.outcome == "error" and round_.error_type and not self._error_type:
@@ -136,7 +134,7 @@ class RunState:
             usage=round_.reply.usage,
             cost=round_.cost,
             seconds=round_.seconds,
-            tool_calls=round_.tool_names(),
+            tool_calls=round_.reply.tool_names(),
             refusal_reason=round_.reply.refusal,
             error=round_.error,
         )
@@ -162,7 +160,7 @@ class RunState:
                 self._cancelled = True
             elif error is not None:
                 self._fail(error_type(error), error)
-            open_rounds, queued = list(self._open), list(self.queued_rounds.values())
+            open_rounds, queued = list(self.loop.unfinished), list(self.queued_rounds.values())
         for round_ in open_rounds:
             # After a failure nobody will read a stream, and a finished one has no more to give.
             if round_.idle and (error is not None or round_ in queued or round_.peek().complete):
@@ -177,7 +175,7 @@ class RunState:
     def forked(self) -> None:
         """In a child process: its rounds belong to the run's trace, but go out by its own means."""
         self.lock = threading.RLock()
-        self._open.clear()
+        self.loop.unfinished.clear()
         self._backend, self.inherited = None, True
 
     @property
@@ -189,12 +187,12 @@ class RunState:
     def abort(self) -> None:
         """The process is leaving: end whatever is still open."""
         self.end(GeneratorExit())
-        for round_ in list(self._open):
+        for round_ in list(self.loop.unfinished):
             round_.abandon()
 
     def _close_if_done(self) -> None:
         with self.lock:
-            if self.closed or self._open or self._ended_at is None:
+            if self.closed or self.loop.unfinished or self._ended_at is None:
                 return
             self.closed = True
             _open_runs.discard(self)
@@ -203,10 +201,10 @@ class RunState:
                 self.loop.steering.close()
                 self._record(self._ended_at)
             self.queued_rounds.clear()
-            self._content_log = content.ConversationLog(full=True)
-        with contained("ending a span"):
-            self._span.end(self._ended_at)
-            if self._outermost:
+            self._content_log = None
+        spans.end_span(self._span, self._ended_at)
+        if self._outermost:
+            with contained("flushing"):
                 router.outermost_run_ended()
 
     def _outcome(self) -> RunOutcome:
@@ -239,6 +237,17 @@ class RunState:
                 names.RUN_REPEAT_NOTICES: self.loop.steering.notice_count,
             }
         )
+
+
+def _capture_request(log: content.ConversationLog, round_: Round, format_: Format) -> None:
+    request = round_.request
+    attributes = log.request_attributes(
+        request.messages,
+        format_.message,
+        format_.instructions(request.instructions),
+        format_.definitions(request.tools),
+    )
+    round_.span.set_attributes(attributes)
 
 
 def unfinished_runs() -> list[RunState]:

@@ -41,10 +41,12 @@ class Batch(NamedTuple):
 class Placement:
     """Where a request stands in its run."""
 
+    format: Format
     conversation: Conversation | None = None
     is_side_call: bool = False
     defiances: int | None = None
     """Set if it was sent at the round limit: how often the model had ignored that by then."""
+    calls_registered: int = 0
 
 
 class Steering:
@@ -56,7 +58,7 @@ class Steering:
         self.repeats = repeats.RepeatTracker(settings.repeats or _WATCHING)
         self.acts_on_repeats = settings.repeats is not None
         self.acts = self.acts_on_repeats or self.budget is not None
-        self.raised: dict[bytes, RaisedFailure] = {}
+        self.raised: dict[int, RaisedFailure] = {}
         """How each identity last failed, if that was by an exception."""
         self.events: list[GuardEvent] = []
         """Decisions that wait for the next round's span."""
@@ -87,9 +89,12 @@ class Steering:
             self._warning, self._warned_at = due, self.budget.remaining
 
     def count(self, call: Call) -> None:
-        if call.key is None:
+        if call.name in self.repeats.ignored:
             return
-        call.repeat_count, level = self.repeats.count(call.key)
+        key = call.key = repeats.identity(call.name, call.arguments)
+        if key is None:
+            return
+        call.repeat_count, level = self.repeats.count(key)
         if level is None:
             return
         self.notice_count += 1
@@ -106,10 +111,10 @@ class Steering:
                 any(call.results_only for call in answers.calls),
             )
 
-    def prepare(self, format_: Format, request: Request, placement: Placement) -> dict[str, Any]:
+    def prepare(self, request: Request, placement: Placement) -> dict[str, Any]:
         """Decides on new text, and gives the other changes to the body. Raises past the limit."""
         changes: dict[str, Any] = {}
-        conversation = placement.conversation
+        format_, conversation = placement.format, placement.conversation
         batch = self._batch_in(conversation, request)
         # A thread's later requests list no tools, and the loop may be sending this one again.
         held_results = request.server_held and any(map(format_.results, request.messages))

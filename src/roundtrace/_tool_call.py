@@ -6,12 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ._context import Frame, Scope, current_frame
-from ._errors import RaisedFailure, ToolRefused, error_type, is_interruption, refusal_like
+from ._context import Frame, ResumableScope, current_frame
+from ._errors import RaisedFailure, ToolRefused, is_interruption, refusal_like
 from ._formats.base import short
 from ._guards import repeats, rounds
 from ._ledger import Call
-from ._records import ToolCall
 from ._safety import after_drop, contained
 from ._state import RunState
 from ._tool_span import ToolSpan
@@ -56,18 +55,15 @@ class Tool:
             run.loop.register_streamed_calls()
             call = run.loop.ledger.claim(self._name, arguments, frame.tool_of_round)
             if call is None:  # the application's own call, not one that we saw the model ask for
-                call = run.loop.ledger.new_call(
-                    ToolCall(self._name, arguments), self._name, time.time_ns()
-                )
+                call = Call(self._name, self._name, arguments, time.time_ns())
+                run.loop.ledger.total += 1
                 # Where we see the model's calls, the guards answer for those alone.
-                call.key = None if run.closed or run.loop.ledger.has_model_calls else call.key
-                steering.count(call)
+                if not (run.closed or run.loop.ledger.has_model_calls):
+                    steering.count(call)
             call.label = self._name
             key = call.key
             # The loop's own retry of a call that was let through is let through too.
-            keeps_failing = (
-                key is not None and not call.failed and steering.repeats.should_refuse(key)
-            )
+            keeps_failing = key in steering.repeats.refusable and not call.failed
             refused = call.past_limit or (keeps_failing and steering.acts_on_repeats)
             if refused:
                 run.tool_refusals += 1
@@ -75,7 +71,7 @@ class Tool:
                     steering.repeats.record(key, failed=True)
             last_raised = steering.raised.get(key) if key else None
 
-        span = ToolSpan(run, call, run.parent_context(), inferred=False)
+        span = ToolSpan(run, call, run.parent_context())
         if call.past_limit or keeps_failing:
             span.report_refusal(
                 "round_limit" if call.past_limit else "repeated_failure", applied=refused
@@ -93,7 +89,7 @@ class _Execution(Activity):
     def __init__(
         self, run: RunState, call: Call, span: ToolSpan, failed: Callable[[Any], bool] | None
     ) -> None:
-        self.scope = Scope(Frame(run, tool_of_round=call.round_index), span.context)
+        self.scope = ResumableScope(Frame(run, tool_of_round=call.round_index), span.context)
         self._run, self._call, self._span, self._failed = run, call, span, failed
         self._ended = False
 
@@ -106,12 +102,11 @@ class _Execution(Activity):
             return
         failed = self._has_failed(error, result)
         if failed is None:
-            self._span.end("unknown", result=result)
+            self._span.end("unknown", result)
             return
         with contained("counting a tool's outcome"):
             self._count(failed, error)
-        kind = error_type(error) if error is not None else None
-        self._span.end("error" if failed else "ok", result=result, error=error, error_type=kind)
+        self._span.end("error" if failed else "ok", result, error=error)
 
     def _has_failed(self, error: BaseException | None, result: Any) -> bool | None:
         if error is not None:

@@ -4,16 +4,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._recorder import Round
-from ._records import UNKNOWN_USAGE, Usage
+from ._records import UNKNOWN_USAGE, Usage, total_usage
 from ._telemetry import names
 from ._telemetry.prices import cost_of
+
+_USAGES_KEPT = 64  # adding them up together is cheaper
 
 
 class Totals:
     """Used under the run's lock. Rounds that are still open count as far as they have come."""
 
     def __init__(self) -> None:
-        self._usage = self._last_usage = UNKNOWN_USAGE
+        self._usages: list[Usage] = []
+        self._last_usage = UNKNOWN_USAGE
         self._last_index = -1
         self._cost: float | None = None
         self._unpriced_rounds = 0
@@ -21,17 +24,20 @@ class Totals:
 
     def add(self, round_: Round) -> None:
         reply = round_.reply
-        self._usage += reply.usage
+        self._usages.append(reply.usage)
+        if len(self._usages) > _USAGES_KEPT:
+            self._usages = [total_usage(self._usages)]
         if round_.index > self._last_index:
             self._last_index, self._last_usage = round_.index, reply.usage
         if round_.cost is not None:
             self._cost = (self._cost or 0) + round_.cost
         elif round_.error is None or reply.id:  # a rejected request costs nothing
             self._unpriced_rounds += 1
-        self._model_refusals += round_.outcome == "refusal"
+        if reply.refusal:
+            self._model_refusals += 1
 
     def usage(self, open_rounds: Iterable[Round]) -> Usage:
-        return sum((round_.peek().usage for round_ in open_rounds), self._usage)
+        return total_usage([*self._usages, *(round_.peek().usage for round_ in open_rounds)])
 
     def last_round_usage(self, open_rounds: Iterable[Round]) -> Usage:
         latest = max(open_rounds, key=lambda round_: round_.index, default=None)
@@ -45,9 +51,10 @@ class Totals:
         return sum(known) if known else None
 
     def attributes(self) -> dict[str, Any]:
+        usage = total_usage(self._usages)
         totals = {
-            names.RUN_INPUT_TOKENS: self._usage.input_tokens,
-            names.RUN_OUTPUT_TOKENS: self._usage.output_tokens,
+            names.RUN_INPUT_TOKENS: usage.input_tokens,
+            names.RUN_OUTPUT_TOKENS: usage.output_tokens,
             names.RUN_COST: self._cost,
             names.RUN_UNPRICED_ROUNDS: self._unpriced_rounds or None,
             names.RUN_MODEL_REFUSALS: self._model_refusals,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._records import (
-    UNKNOWN_USAGE,
+    Details,
     Endpoint,
     Message,
     RefusalReason,
@@ -13,7 +13,7 @@ from .._records import (
     ToolCall,
     ToolResult,
     Usage,
-    add_known,
+    total_usage,
 )
 from .base import (
     Fields,
@@ -35,40 +35,51 @@ from .base import (
     text,
     text_part,
     thinking_setting,
+    usage_with_cache,
     view,
 )
 
 _PARAMETERS = {
-    "max_tokens": "request.max_tokens",
-    "temperature": "request.temperature",
-    "top_p": "request.top_p",
-    "top_k": "request.top_k",
-    "stop_sequences": "request.stop_sequences",
+    "max_tokens": "gen_ai.request.max_tokens",
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "top_k": "gen_ai.request.top_k",
+    "stop_sequences": "gen_ai.request.stop_sequences",
 }
+_USAGE_KEYS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
 _TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
+_TEXT_OF = {"text_delta": "text", "thinking_delta": "thinking"}
 _FAILURES = ("server_timeout", "schema_enforcement_failed")
 
 
-def _usage(usage: Fields) -> tuple[Usage, dict[str, int] | None]:
-    cache_read = count(usage.get("cache_read_input_tokens"))
-    cache_write = count(usage.get("cache_creation_input_tokens"))
-    return Usage(
-        add_known(count(usage.get("input_tokens")), add_known(cache_read, cache_write)),
-        count(usage.get("output_tokens")),
-        cache_read,
-        cache_write,
-        count(view(usage.get("output_tokens_details")).get("thinking_tokens")),
-    ), positive(
-        cache_write_1h_tokens=view(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"),
-        web_searches=view(usage.get("server_tool_use")).get("web_search_requests"),
-    )
+def _usage(usage: Fields) -> tuple[Usage, Details]:
+    fresh, output, cache_read, cache_write = map(count, map(usage.get, _USAGE_KEYS))
+    thinking = details = None
+    if outputs := usage.get("output_tokens_details"):
+        thinking = count(view(outputs).get("thinking_tokens"))
+    if cache_write or usage.get("server_tool_use"):
+        written, used = view(usage.get("cache_creation")), view(usage.get("server_tool_use"))
+        details = positive(
+            cache_write_1h_tokens=written.get("ephemeral_1h_input_tokens"),
+            web_searches=used.get("web_search_requests"),
+        )
+    return usage_with_cache(fresh, output, cache_read, cache_write, thinking), details
 
 
 def _read_usage(usage: Fields, reply: Reply) -> None:
     reply.usage, reply.usage_details = _usage(usage)
     if usage.get("speed") == "fast":
         reply.price_tier = ("speed", "fast")
-    steps = [view(step) for step in items(usage.get("iterations"))]
+    if steps := usage.get("iterations"):
+        _read_steps([view(step) for step in items(steps)], reply)
+
+
+def _read_steps(steps: list[Fields], reply: Reply) -> None:
     if all(step.get("type") == "message" for step in steps):
         return
     # The top-level figures leave out compaction, advisors and a model that was replaced.
@@ -77,7 +88,7 @@ def _read_usage(usage: Fields, reply: Reply) -> None:
         shares.append((None, reply.usage, reply.usage_details))
     elif searches := (reply.usage_details or {}).get("web_searches"):
         shares.append((None, Usage(0, 0), {"web_searches": searches}))
-    total = sum((share for _, share, _ in shares), UNKNOWN_USAGE)
+    total = total_usage(share for _, share, _ in shares)
     if total.reasoning_tokens is None:
         total += Usage(reasoning_tokens=reply.usage.reasoning_tokens)
     reply.usage, reply.usage_by_model = total, shares
@@ -139,45 +150,47 @@ def _part(block: Fields) -> Message:
 class MessagesFormat(Format):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         found = parameters(body, _PARAMETERS)
-        output = view(body.get("output_config"))
-        if effort := text(output.get("effort")):
-            found["request.reasoning.level"] = effort
-        if view(output.get("format")):
-            found["output.type"] = "json"
-        if previous := text(view(body.get("thread")).get("previous_message_id")):
-            found["request.previous_response.id"] = previous
-        return Request(
+        if output := view(body.get("output_config")):
+            if effort := text(output.get("effort")):
+                found["gen_ai.request.reasoning.level"] = effort
+            if view(output.get("format")):
+                found["gen_ai.output.type"] = "json"
+        request = Request(
             "chat",
             endpoint,
             short(body.get("model")),
             items(body.get("messages")),
             items(body.get("tools")),
-            body.get("system") or None,
+            body,
             found,
-            server_held=previous is not None,
-            thinking=thinking_setting(body.get("thinking")),
-            is_round=not view(body.get("compaction")),
+            body.get("system") or None,
         )
+        if "thread" in body and (previous := text(view(body["thread"]).get("previous_message_id"))):
+            found["gen_ai.request.previous_response.id"], request.server_held = previous, True
+        if "thinking" in body:
+            request.thinking = thinking_setting(body["thinking"])
+        request.is_round = "compaction" not in body or not view(body["compaction"])
+        return request
 
     def reply(self, body: Any) -> Reply:
         fields = view(body)
-        blocks = [view(block) for block in items(fields.get("content"))]
+        blocks = list(map(view, items(fields.get("content"))))
         reason = short(fields.get("stop_reason"))
         reply = Reply(
-            complete=bool(reason or blocks),
-            id=short(fields.get("id")),
-            model=short(fields.get("model")),
-            finish_reasons=(reason,) if reason else (),
-            truncated=reason in _TRUNCATIONS,
-            output=lambda: [{"role": "assistant", "parts": _parts(blocks)}],
+            short(fields.get("id")),
+            short(fields.get("model")),
+            (reason,) if reason else (),
+            bool(reason or blocks),
         )
+        reply.output = lambda: [{"role": "assistant", "parts": _parts(blocks)}]
         _read_usage(view(fields.get("usage")), reply)
         self._read_blocks(blocks, reply)
+        reply.truncated = reason in _TRUNCATIONS
         if reason == "refusal":
             reply.refusal = "declined"
         elif reason in _FAILURES:
             reply.error_code = reason
-        if error := view(fields.get("error")):
+        if "error" in fields and (error := view(fields["error"])):
             reply.error_code = code(error.get("type"))
             reply.refusal = reply.refusal or _filtered(error)
         return reply
@@ -260,18 +273,20 @@ class _MessagesFold(Fold):
 
     def skim(self, chunk: Any) -> bool:
         try:
-            own = chunk.__dict__  # a model's attributes are slower to read
-            delta = own["delta"].__dict__
-            if delta["type"] == "input_json_delta" and type(delta["partial_json"]) is str:
-                self._pieces[own["index"]].append(delta["partial_json"])
+            delta = chunk.__dict__["delta"].__dict__  # a model's attributes are slower to read
+            kind = delta["type"]
+            if kind in _TEXT_OF and self.has_output:
+                if not self.keep_text:
+                    return True
+                piece = delta[_TEXT_OF[kind]]
+            else:
+                piece = delta["partial_json"]
+            if type(piece) is str:
+                self._pieces[chunk.index].append(piece)
                 return True
-            return (
-                delta["type"] in ("text_delta", "thinking_delta")
-                and self.has_output
-                and not self.keep_text
-            )
         except Exception:
             return False
+        return False
 
     def add(self, chunk: Any) -> None:
         event = view(chunk)

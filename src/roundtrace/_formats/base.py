@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolResult
+from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolResult, Usage
 
 Fields = Mapping[str, Any]
 
@@ -47,11 +47,11 @@ def text(value: Any) -> str | None:
 
 def short(value: Any) -> str | None:
     """A name or an id, cut to a safe length and to text that OTLP can encode."""
+    if type(value) is str and len(value) <= _LONGEST_NAME and value.isascii():
+        return value or None
     if not isinstance(value, str):
         return None
-    if len(value) <= _LONGEST_NAME and value.isascii():
-        return value or None
-    return value[:_LONGEST_NAME].encode(errors="replace").decode()
+    return value[:_LONGEST_NAME].encode(errors="replace").decode() or None
 
 
 def count(value: Any) -> int | None:
@@ -70,12 +70,25 @@ def positive(**counts: Any) -> dict[str, int] | None:
     return {name: n for name, value in counts.items() if value and (n := count(value))} or None
 
 
+def usage_with_cache(
+    fresh: int | None,
+    output: int | None,
+    cache_read: int | None,
+    cache_write: int | None,
+    reasoning: int | None = None,
+) -> Usage:
+    """For a provider whose input count leaves the cache out."""
+    if cache_read is not None or cache_write is not None:
+        fresh = (fresh or 0) + (cache_read or 0) + (cache_write or 0)
+    return Usage(fresh, output, cache_read, cache_write, reasoning)
+
+
 def parameters(body: Fields, names: Mapping[str, str]) -> dict[str, Any]:
     """The request parameters in `body`, renamed by `names` and typed as the conventions ask."""
     found: dict[str, Any] = {}
-    for key in names.keys() & body.keys():
+    for key in filter(names.__contains__, body):
         name, value = names[key], body[key]
-        if name == "request.stop_sequences":
+        if name == "gen_ai.request.stop_sequences":
             stops = [value] if isinstance(value, str) else items(value)
             if stops := [stop for stop in stops if isinstance(stop, str)]:
                 found[name] = stops
@@ -84,14 +97,21 @@ def parameters(body: Fields, names: Mapping[str, str]) -> dict[str, Any]:
                 found[name] = value
         elif type(value) in (int, float) and abs(value) < 2**63:
             found[name] = int(value) if name in _WHOLE_PARAMETERS else float(value)
-    if found.get("request.choice.count") == 1:
-        del found["request.choice.count"]
+    if found and found.get("gen_ai.request.choice.count") == 1:
+        del found["gen_ai.request.choice.count"]
     return found
 
 
-_TEXT_PARAMETERS = frozenset({"request.reasoning.level", "request.previous_response.id"})
+_TEXT_PARAMETERS = frozenset(
+    {"gen_ai.request.reasoning.level", "gen_ai.request.previous_response.id"}
+)
 _WHOLE_PARAMETERS = frozenset(
-    {"request.max_tokens", "request.seed", "request.top_k", "request.choice.count"}
+    {
+        "gen_ai.request.max_tokens",
+        "gen_ai.request.seed",
+        "gen_ai.request.top_k",
+        "gen_ai.request.choice.count",
+    }
 )
 
 

@@ -11,8 +11,6 @@ from .._records import (
     Request,
     ToolCall,
     ToolResult,
-    Usage,
-    add_known,
 )
 from .base import (
     Fields,
@@ -35,20 +33,22 @@ from .base import (
     text,
     text_part,
     thinking_setting,
+    usage_with_cache,
     view,
 )
 
 _PARAMETERS = {
-    "maxTokens": "request.max_tokens",
-    "temperature": "request.temperature",
-    "topP": "request.top_p",
-    "stopSequences": "request.stop_sequences",
+    "maxTokens": "gen_ai.request.max_tokens",
+    "temperature": "gen_ai.request.temperature",
+    "topP": "gen_ai.request.top_p",
+    "stopSequences": "gen_ai.request.stop_sequences",
 }
 _REFUSALS: dict[str | None, RefusalReason] = {
     "guardrail_intervened": "guardrail",
     "content_filtered": "content_filter",
     "refusal": "declined",
 }
+_USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 _TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
 _FAILURES = ("malformed_model_output", "malformed_tool_use")
 
@@ -97,15 +97,16 @@ class ConverseFormat(Format):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         found = parameters(view(body.get("inferenceConfig")), _PARAMETERS)
         if view(body.get("outputConfig")).get("textFormat"):
-            found["output.type"] = "json"
+            found["gen_ai.output.type"] = "json"
         return Request(
             "chat",
             endpoint,
             short(body.get("modelId")),
             items(body.get("messages")),
             items(view(body.get("toolConfig")).get("tools")),
-            body.get("system"),
+            body,
             found,
+            body.get("system"),
             thinking=thinking_setting(
                 view(body.get("additionalModelRequestFields")).get("thinking")
             ),
@@ -144,12 +145,7 @@ class ConverseFormat(Format):
         return reply
 
     def _read_usage(self, usage: Fields, reply: Reply) -> None:
-        cache_read = count(usage.get("cacheReadInputTokens"))
-        cache_write = count(usage.get("cacheWriteInputTokens"))
-        input_tokens = add_known(
-            count(usage.get("inputTokens")), add_known(cache_read, cache_write)
-        )
-        reply.usage = Usage(input_tokens, count(usage.get("outputTokens")), cache_read, cache_write)
+        reply.usage = usage_with_cache(*map(count, map(usage.get, _USAGE_KEYS)))
         for entry in map(view, items(usage.get("cacheDetails"))):
             if entry.get("ttl") == "1h":
                 reply.usage_details = positive(cache_write_1h_tokens=entry.get("inputTokens"))

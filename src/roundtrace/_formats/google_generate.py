@@ -31,15 +31,15 @@ from .base import (
 )
 
 _PARAMETERS = {
-    "max_output_tokens": "request.max_tokens",
-    "temperature": "request.temperature",
-    "top_p": "request.top_p",
-    "top_k": "request.top_k",
-    "stop_sequences": "request.stop_sequences",
-    "frequency_penalty": "request.frequency_penalty",
-    "presence_penalty": "request.presence_penalty",
-    "seed": "request.seed",
-    "candidate_count": "request.choice.count",
+    "max_output_tokens": "gen_ai.request.max_tokens",
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "top_k": "gen_ai.request.top_k",
+    "stop_sequences": "gen_ai.request.stop_sequences",
+    "frequency_penalty": "gen_ai.request.frequency_penalty",
+    "presence_penalty": "gen_ai.request.presence_penalty",
+    "seed": "gen_ai.request.seed",
+    "candidate_count": "gen_ai.request.choice.count",
 }
 _BLOCKS = frozenset(
     {
@@ -203,9 +203,9 @@ class GenerateFormat(Format):
         config, contents = self._config(body), body.get("contents")
         found = parameters(config, _PARAMETERS)
         if config.get("response_mime_type") == "application/json":
-            found["output.type"] = "json"
+            found["gen_ai.output.type"] = "json"
         if level := _name(_fields(config.get("thinking_config")).get("thinking_level")):
-            found["request.reasoning.level"] = level
+            found["gen_ai.request.reasoning.level"] = level
         model = short(body.get("model"))
         return Request(
             "generate_content",
@@ -213,8 +213,9 @@ class GenerateFormat(Format):
             model and model.rpartition("models/")[2],
             contents if isinstance(contents, list) else [contents],
             items(config.get("tools")),
-            config.get("system_instruction"),
+            body,
             found,
+            config.get("system_instruction"),
         )
 
     def reply(self, body: Any) -> Reply:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolCall, ToolResult
@@ -34,23 +36,30 @@ from .openai_common import (
 )
 
 _PARAMETERS = {
-    "max_tokens": "request.max_tokens",
-    "max_completion_tokens": "request.max_tokens",
-    "temperature": "request.temperature",
-    "top_p": "request.top_p",
-    "top_k": "request.top_k",
-    "stop": "request.stop_sequences",
-    "frequency_penalty": "request.frequency_penalty",
-    "presence_penalty": "request.presence_penalty",
-    "seed": "request.seed",
-    "n": "request.choice.count",
-    "reasoning_effort": "request.reasoning.level",
+    "max_tokens": "gen_ai.request.max_tokens",
+    "max_completion_tokens": "gen_ai.request.max_tokens",
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "top_k": "gen_ai.request.top_k",
+    "stop": "gen_ai.request.stop_sequences",
+    "frequency_penalty": "gen_ai.request.frequency_penalty",
+    "presence_penalty": "gen_ai.request.presence_penalty",
+    "seed": "gen_ai.request.seed",
+    "n": "gen_ai.request.choice.count",
+    "reasoning_effort": "gen_ai.request.reasoning.level",
 }
 _REFUSALS: dict[str | None, RefusalReason] = {
     "content_filter": "content_filter",
     "sensitive": "content_filter",
     "refusal": "declined",
 }
+_TRUNCATIONS = ("length", "model_length")
+_USAGE_KEYS = (
+    "prompt_tokens",
+    "completion_tokens",
+    "prompt_tokens_details",
+    "completion_tokens_details",
+)
 _TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
 _TELLING_FIELD = re.compile(
     rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)|\[DONE]'
@@ -71,6 +80,18 @@ def _calls(message: Fields) -> list[ToolCall]:
     return calls
 
 
+def _parts(message: Fields) -> list[Message]:
+    parts = content_parts(message.get("content"))
+    if reasoning := text(message.get("reasoning_content") or message.get("reasoning")):
+        parts.insert(0, text_part(reasoning, "reasoning"))
+    if text(message.get("refusal")):
+        parts.append(text_part(message["refusal"]))
+    if view(message.get("audio")).get("id"):
+        parts.append(media_part("audio"))
+    parts += starmap(call_part, _calls(message))
+    return parts
+
+
 class ChatFormat(OpenAIFormat):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         found = parameters(body, _PARAMETERS)
@@ -82,20 +103,16 @@ class ChatFormat(OpenAIFormat):
             short(body.get("model")),
             items(body.get("messages")),
             items(body.get("tools") or body.get("functions")),
-            parameters=found,
+            body,
+            found,
         )
 
     def reply(self, body: Any) -> Reply:
         fields = view(body)
         reasons: list[str] = []
         messages: list[Fields] = []
-        reply = Reply(
-            id=short(fields.get("id")),
-            model=short(fields.get("model")),
-            price_tier=price_tier(fields),
-            finish_reasons=reasons,
-            output=lambda: [self.message({**message, "role": "assistant"}) for message in messages],
-        )
+        reply = Reply(short(fields.get("id")), short(fields.get("model")), reasons)
+        reply.output = partial(self._output, messages)
         for choice in map(view, items(fields.get("choices"))):
             message, reason = view(choice.get("message")), short(choice.get("finish_reason"))
             if messages:
@@ -106,17 +123,20 @@ class ChatFormat(OpenAIFormat):
             messages.append(message)
             if reason:
                 reasons.append(reason)
-                reply.truncated = reply.truncated or reason in ("length", "model_length")
+            if reason in _TRUNCATIONS:
+                reply.truncated = True
             if reason in _REFUSALS or message.get("refusal"):
                 reply.refusal = _REFUSALS.get(reason, "declined")
         if usage := fields.get("usage"):
-            reply.usage, reply.usage_details = read_usage(
-                view(usage), "prompt_tokens", "completion_tokens"
-            )
+            reply.usage, reply.usage_details = read_usage(view(usage), _USAGE_KEYS)
+            reply.price_tier = price_tier(fields)
         if fields.get("error") or "error" in reasons:
             reply.error_code = code(view(fields.get("error")).get("code"))
             reply.refusal = reply.refusal or policy_refusal(fields.get("error"))
         return reply
+
+    def _output(self, messages: list[Fields]) -> list[Message]:
+        return [{"role": "assistant", "parts": _parts(message)} for message in messages]
 
     def fold(self, keep_text: bool) -> Fold:
         return _ChatFold(keep_text)
@@ -132,15 +152,7 @@ class ChatFormat(OpenAIFormat):
         if results := self.results(message):
             return {"role": "tool", "parts": [result_part(results[0])]}
         fields = view(message)
-        parts = content_parts(fields.get("content"))
-        if reasoning := text(fields.get("reasoning_content") or fields.get("reasoning")):
-            parts.insert(0, text_part(reasoning, "reasoning"))
-        if text(fields.get("refusal")):
-            parts.append(text_part(fields["refusal"]))
-        if view(fields.get("audio")).get("id"):
-            parts.append(media_part("audio"))
-        parts += [call_part(*call) for call in _calls(fields)]
-        return {"role": text(fields.get("role")) or "user", "parts": parts}
+        return {"role": text(fields.get("role")) or "user", "parts": _parts(fields)}
 
     def takes_text_after_results(self, request: Request) -> bool:
         # Mistral's models answer 400 to a user message after results, on any server.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._records import Message, RefusalReason, Request, Usage
+from .._records import Details, Message, RefusalReason, Request, Usage
 from .base import (
     Fields,
     Format,
@@ -33,6 +33,12 @@ _POLICY_CODES = frozenset(
     }
 )
 
+# The spellings of DeepSeek, Mistral and Together.
+_OTHER_CACHE_KEYS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+
+UsageKeys = tuple[str, str, str, str]
+"""Of the input and output counts, and of the details of each."""
+
 
 def policy_refusal(error: Any) -> RefusalReason | None:
     """The refusal in an error object, from a failed reply or an exception's body."""
@@ -48,31 +54,27 @@ def policy_refusal(error: Any) -> RefusalReason | None:
     return None
 
 
-def read_usage(
-    usage: Fields, input_key: str, output_key: str
-) -> tuple[Usage, dict[str, int] | None]:
-    inputs = view(usage.get(f"{input_key}_details"))
-    outputs = view(usage.get(f"{output_key}_details"))
-    cache_read = count(inputs.get("cached_tokens"))
-    if not cache_read:
-        # The spellings of DeepSeek, Mistral and Together.
-        for key in ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"):
-            if key in usage and count(usage[key]) is not None:
-                cache_read = count(usage[key])
-                break
-    input_tokens, output_tokens = count(usage.get(input_key)), count(usage.get(output_key))
-    reasoning = count(outputs.get("reasoning_tokens"))
-    total = count(usage.get("total_tokens"))
+def read_usage(usage: Fields, keys: UsageKeys) -> tuple[Usage, Details]:
+    input_tokens, output_tokens, inputs, outputs = map(usage.get, keys)
+    input_tokens, output_tokens = count(input_tokens), count(output_tokens)
+    cache_read = cache_write = reasoning = details = None
+    if inputs or outputs:
+        inputs, outputs = view(inputs), view(outputs)
+        cache_read = count(inputs.get("cached_tokens"))
+        cache_write = count(inputs.get("cache_write_tokens"))
+        reasoning = count(outputs.get("reasoning_tokens"))
+        heard, spoken = inputs.get("audio_tokens"), outputs.get("audio_tokens")
+        if heard or spoken:
+            details = positive(input_audio_tokens=heard, output_audio_tokens=spoken)
+    if not cache_read and not usage.keys().isdisjoint(_OTHER_CACHE_KEYS):
+        spelled = (count(usage.get(key)) for key in _OTHER_CACHE_KEYS)
+        cache_read = next((tokens for tokens in spelled if tokens is not None), cache_read)
     # xAI and Gemini leave reasoning out of the output count, which shows in the total.
-    if total and input_tokens is not None and output_tokens is not None:
-        unlisted = total - input_tokens - output_tokens
+    if input_tokens is not None and output_tokens is not None:
+        unlisted = (count(usage.get("total_tokens")) or 0) - input_tokens - output_tokens
         if unlisted > 0 and (unlisted == reasoning or not (reasoning or cache_read)):
             output_tokens, reasoning = output_tokens + unlisted, unlisted
-    cache_write = count(inputs.get("cache_write_tokens"))
-    return Usage(input_tokens, output_tokens, cache_read, cache_write, reasoning), positive(
-        input_audio_tokens=inputs.get("audio_tokens"),
-        output_audio_tokens=outputs.get("audio_tokens"),
-    )
+    return Usage(input_tokens, output_tokens, cache_read, cache_write, reasoning), details
 
 
 def price_tier(body: Fields) -> tuple[str, str] | None:
@@ -82,7 +84,7 @@ def price_tier(body: Fields) -> tuple[str, str] | None:
 
 def output_type(response_format: Any) -> dict[str, str]:
     kind = text(view(response_format).get("type"))
-    return {"output.type": "text" if kind == "text" else "json"} if kind else {}
+    return {"gen_ai.output.type": "text" if kind == "text" else "json"} if kind else {}
 
 
 def content_parts(content: Any) -> list[Message]:

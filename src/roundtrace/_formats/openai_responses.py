@@ -32,11 +32,12 @@ from .openai_common import (
 )
 
 _PARAMETERS = {
-    "max_output_tokens": "request.max_tokens",
-    "temperature": "request.temperature",
-    "top_p": "request.top_p",
-    "previous_response_id": "request.previous_response.id",
+    "max_output_tokens": "gen_ai.request.max_tokens",
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "previous_response_id": "gen_ai.request.previous_response.id",
 }
+_USAGE_KEYS = ("input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details")
 # Each kind of call that a client may have to run, and the field that holds its arguments.
 _ARGUMENTS_OF = {
     "function_call": "arguments",
@@ -96,10 +97,10 @@ class ResponsesFormat(OpenAIFormat):
         found = parameters(body, _PARAMETERS)
         found.update(output_type(view(body.get("text")).get("format")))
         if effort := text(view(body.get("reasoning")).get("effort")):
-            found["request.reasoning.level"] = effort
+            found["gen_ai.request.reasoning.level"] = effort
         conversation = body.get("conversation")
         if conversation := text(conversation) or text(view(conversation).get("id")):
-            found["conversation.id"] = conversation
+            found["gen_ai.conversation.id"] = conversation
         given = body.get("input")
         return Request(
             "chat",
@@ -107,9 +108,10 @@ class ResponsesFormat(OpenAIFormat):
             short(body.get("model")),
             [{"role": "user", "content": given}] if isinstance(given, str) else items(given),
             items(body.get("tools")),
-            text(body.get("instructions")),
+            body,
             found,
-            server_held=bool(conversation or "request.previous_response.id" in found),
+            text(body.get("instructions")),
+            server_held=bool(conversation or "gen_ai.request.previous_response.id" in found),
             background=body.get("background") is True,
             is_round=not view(body.get("prompt_cache_options")).get("prewarm"),
         )
@@ -129,7 +131,7 @@ class ResponsesFormat(OpenAIFormat):
         )
         reply.complete = not reply.queued and status != "cancelled" and bool(status or output)
         if usage := view(fields.get("usage")):
-            reply.usage, reply.usage_details = read_usage(usage, "input_tokens", "output_tokens")
+            reply.usage, reply.usage_details = read_usage(usage, _USAGE_KEYS)
         self._read_output(output, reply)
         reason = "tool_calls" if reply.tool_calls else "stop"
         if status == "incomplete":

@@ -1,8 +1,6 @@
 """Repeated tool calls: their identity, their counts and their runs of failures."""
 
-import hashlib
 import json
-from collections import Counter
 from enum import Enum
 from typing import Any, Literal
 
@@ -29,29 +27,31 @@ def plain(value: Any) -> Any:
     raise TypeError(type(value).__name__)
 
 
-_decode = json.JSONDecoder(parse_float=_whole_if_possible).decode
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=plain).encode
+_decode = json.JSONDecoder(parse_float=_whole_if_possible).raw_decode
+_encode = json.JSONEncoder(sort_keys=True, check_circular=False, default=plain).encode
 
 
 def parse_arguments(arguments: Any) -> Any:
     """Arguments as data. Text that is not JSON stays text, and no arguments are `{}`."""
     if not isinstance(arguments, str):
         return {} if arguments is None else arguments
+    stripped = arguments.strip() or "{}"
     try:
-        return _decode(arguments.strip() or "{}")
+        parsed, end = _decode(stripped)
     except (ValueError, RecursionError):
         return arguments
+    return parsed if end == len(stripped) else arguments
 
 
-def identity(name: str, arguments: Any) -> bytes | None:
+def identity(name: str, arguments: Any) -> int | None:
     """A digest of a call's name and parsed arguments; None if they are not JSON data."""
     try:
         canonical = _encode((name, arguments))
         if ".0" in canonical:  # 1.0 and 1 are the same JSON number
-            canonical = _encode(_decode(canonical))
+            canonical = _encode(_decode(canonical)[0])
     except (TypeError, ValueError, RecursionError):
         return None
-    return hashlib.blake2b(canonical.encode(), digest_size=16).digest()
+    return hash(canonical) or 1  # SipHash; a digest never leaves its process
 
 
 class RepeatTracker:
@@ -59,33 +59,30 @@ class RepeatTracker:
 
     def __init__(self, guard: RepeatGuard) -> None:
         self._guard = guard
+        self.ignored = guard.ignore
         self._escalate_at = guard.escalate_after
         if guard.escalate_after is not None and guard.notify_after is not None:
             # Settings that were given apart can put these two out of order.
             self._escalate_at = max(guard.escalate_after, guard.notify_after + 1)
-        self.calls: Counter[bytes] = Counter()
-        self.failures: Counter[bytes] = Counter()
+        self.calls: dict[int, int] = {}
+        self.refusable: set[int] = set()
+        """The identities that have failed too often in a row."""
+        self._failures: dict[int, int] = {}
 
-    def identify(self, name: str, arguments: Any) -> bytes | None:
-        """The key that a call counts under, or None if it never counts."""
-        return None if name in self._guard.ignore else identity(name, arguments)
-
-    def count(self, key: bytes) -> tuple[int, Level | None]:
+    def count(self, key: int) -> tuple[int, Level | None]:
         """Count one call, and return its ordinal and the notice that it brings."""
         count = self.calls[key] = self.calls.get(key, 0) + 1
         if count == self._guard.notify_after:
             return count, "notice"
         return count, "escalated" if count == self._escalate_at else None
 
-    def record(self, key: bytes, *, failed: bool) -> None:
+    def record(self, key: int, *, failed: bool) -> None:
         if failed:
-            self.failures[key] += 1
-        else:
-            self.failures.pop(key, None)
-
-    def should_refuse(self, key: bytes) -> bool:
-        threshold = self._guard.refuse_failed_after
-        return threshold is not None and self.failures.get(key, 0) >= threshold
+            self._failures[key] = self._failures.get(key, 0) + 1
+            if self._failures[key] == self._guard.refuse_failed_after:
+                self.refusable.add(key)
+        elif self._failures.pop(key, None):
+            self.refusable.discard(key)
 
 
 def notice_text(level: Level, name: str, count: int) -> str:

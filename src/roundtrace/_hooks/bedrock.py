@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from .._formats.bedrock_converse import CONVERSE
-from .._safety import contained
+from .._safety import report_fault
 from .._state import RunState
 from .endpoints import endpoint_at
 from .exchange import Exchange, begin
@@ -17,32 +17,34 @@ from .streams import Watch
 
 def patch(module: ModuleType) -> None:
     if module.__name__.startswith("aio"):
-        replace_method(module, "AioBaseClient._make_api_call", sending_async(_intercept))
+        replace_method(module, "AioBaseClient._make_api_call", sending_async(_intercept, _follow))
     else:
-        replace_method(module, "BaseClient._make_api_call", sending(_intercept))
+        replace_method(module, "BaseClient._make_api_call", sending(_intercept, _follow))
 
 
-def _intercept(run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+def _intercept(run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     if len(args) != 3 or args[1] not in ("Converse", "ConverseStream"):
-        return None
+        return args, kwargs, None
     client, operation, body = args
-    endpoint = None
-    with contained("reading a request"):
-        if client.meta.service_model.service_name == "bedrock-runtime":
-            endpoint = endpoint_at(client.meta.endpoint_url, "aws.bedrock")
-    if endpoint is None:
-        return None
-    stream = operation == "ConverseStream"
-    exchange, changes = begin(run, CONVERSE, body, endpoint, stream=stream)
-    edited = (client, operation, body | changes) if changes else args
-    return Call(edited, kwargs, exchange, _follow_stream if stream else Exchange.finish_with)
+    try:
+        if client.meta.service_model.service_name != "bedrock-runtime":
+            return args, kwargs, None
+        endpoint = endpoint_at(client.meta.endpoint_url, "aws.bedrock")
+    except Exception as fault:
+        report_fault("reading a request", fault)
+        return args, kwargs, None
+    exchange, changes = begin(run, CONVERSE, body, endpoint, operation == "ConverseStream")
+    return (client, operation, body | changes) if changes else args, kwargs, exchange
 
 
 async def _already_parsed(event: Any) -> Any:
     return event
 
 
-def _follow_stream(exchange: Exchange, response: Any) -> None:
+def _follow(exchange: Exchange, response: Any) -> None:
+    if not exchange.streamed:
+        exchange.finish_with(response)
+        return
     # A twin does the reading. The SDK's generator refers to its stream, and that cycle would hide
     # a dropped stream from us; the caller's object just hands the twin's events on.
     stream = response["stream"]

@@ -3,38 +3,32 @@
 import time
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from .._context import Frame, Scope
 from .._formats.base import Fields, Format
 from .._recorder import Round
-from .._records import Endpoint, Request
-from .._safety import contained
+from .._records import Endpoint
+from .._safety import contained, report_fault
 from .._state import RunState
+from .._steering import Placement
+from .._telemetry import names
 from .._telemetry.prices import price_list
 
 
 class Exchange:
-    """`with exchange:` goes around the SDK's call, and records a failure."""
+    """`scope` goes around the SDK's call. Then comes `fail`, `finish`, or a watch on the reply."""
 
-    def __init__(self, run: RunState, format_: Format, round_: Round) -> None:
+    hides_usage = False
+    """We asked the stream for its usage, and the caller does not expect that chunk."""
+    _arrived_at: int | None = None
+
+    def __init__(self, run: RunState, format_: Format, round_: Round, streamed: bool) -> None:
         self.run = run
         self.format = format_
         self.round = round_
-        self.streamed = "request.stream" in round_.request.parameters
-        self.hides_usage = False
-        """We asked the stream for its usage, and the caller does not expect that chunk."""
-        self._arrived_at: int | None = None
-        self._scope = Scope(Frame(run, in_round=True), round_.context)
-
-    def __enter__(self) -> Self:
-        self._scope.__enter__()
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._scope.__exit__()
-        if error is not None:
-            self.fail(error)
+        self.streamed = streamed
+        self.scope = Scope(Frame(run, True), round_.context)
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, GeneratorExit):
@@ -50,7 +44,7 @@ class Exchange:
         self.round.read = partial(self.format.reply, body)
 
     def finish(self) -> None:
-        if not self.keep_for_polling():
+        if not (self.round.request.background and self.keep_for_polling()):
             self.round.end(at=self._arrived_at)
 
     def finish_with(self, body: Any) -> None:
@@ -82,7 +76,6 @@ def begin(
     format_: Format,
     body: Fields,
     endpoint: Endpoint,
-    *,
     stream: bool,
     editable: bool = True,
 ) -> tuple[Exchange | None, dict[str, Any]]:
@@ -90,24 +83,26 @@ def begin(
 
     Raises only `RoundLimitExceeded`. There is no exchange if the call is not a round.
     """
-    request: Request | None = None
-    with contained("reading a request"):
+    try:
         request = format_.request(body, endpoint)
-        request.body, request.editable = body, editable
-    if request is None:
+    except Exception as fault:
+        report_fault("reading a request", fault)
         return None, {}
-    placement, changes = run.loop.steer(format_, request)
+    request.editable, placement = editable, Placement(format_)
+    changes = run.loop.steer(request, placement)
     if not request.is_round:
         return None, changes
-    with contained("starting a round"):
+    try:
         if stream:
-            request.parameters["request.stream"] = True
-        if format_.messages_key in changes:
+            request.parameters[names.STREAM] = True
+        if changes and format_.messages_key in changes:
             request = replace(request, messages=changes[format_.messages_key])
-        exchange = Exchange(run, format_, run.open_round(request, format_, placement))
-        wants_usage = stream and editable and run.settings.stream_usage
-        if wants_usage and (asking := format_.ask_for_usage(body)):
-            exchange.hides_usage = True
+        exchange = Exchange(run, format_, run.open_round(request, placement), stream)
+        if stream and editable and run.settings.stream_usage:
+            asking = format_.ask_for_usage(body)
+            exchange.hides_usage = bool(asking)
             changes |= asking
-        return exchange, changes
-    return None, changes
+    except Exception as fault:
+        report_fault("starting a round", fault)
+        return None, changes
+    return exchange, changes

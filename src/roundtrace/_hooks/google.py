@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from .._formats.google_generate import GENERATE
-from .._safety import contained
+from .._safety import report_fault
 from .._state import RunState
 from .endpoints import endpoint_at
 from .exchange import Exchange, begin
@@ -16,32 +16,29 @@ from .streams import Watch
 
 
 def patch(module: ModuleType) -> None:
-    whole, streamed = partial(_intercept, False), partial(_intercept, True)
+    whole = partial(_intercept, False), Exchange.finish_with
+    streamed = partial(_intercept, True), _follow_stream
     # A long reply that the SDK continues over several requests is one round.
     continues = hasattr(module.Models, "_generate_content_with_continuation")
     suffix = "_with_continuation" if continues else ""
-    replace_method(module, f"Models._generate_content{suffix}", sending(whole))
-    replace_method(module, f"AsyncModels._generate_content{suffix}", sending_async(whole))
-    replace_method(module, f"Models._generate_content_stream{suffix}", sending(streamed))
+    replace_method(module, f"Models._generate_content{suffix}", sending(*whole))
+    replace_method(module, f"AsyncModels._generate_content{suffix}", sending_async(*whole))
+    replace_method(module, f"Models._generate_content_stream{suffix}", sending(*streamed))
     # The one is an async generator; the other, a coroutine that returns one.
-    wrap = sending(streamed) if continues else sending_async(streamed)
-    replace_method(module, f"AsyncModels._generate_content_stream{suffix}", wrap)
+    wrap = sending if continues else sending_async
+    replace_method(module, f"AsyncModels._generate_content_stream{suffix}", wrap(*streamed))
 
 
-def _intercept(
-    stream: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call | None:
-    endpoint = None
-    with contained("reading a request"):
+def _intercept(stream: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    try:
         client = args[0]._api_client
         provider = "gcp.vertex_ai" if client.vertexai else "gcp.gemini"
         endpoint = endpoint_at(client._http_options.base_url or "", provider)
-    if endpoint is None:
-        return None
-    exchange, changes = begin(run, GENERATE, kwargs, endpoint, stream=stream)
-    return Call(
-        args, kwargs | changes, exchange, _follow_stream if stream else Exchange.finish_with
-    )
+    except Exception as fault:
+        report_fault("reading a request", fault)
+        return args, kwargs, None
+    exchange, changes = begin(run, GENERATE, kwargs, endpoint, stream)
+    return args, kwargs | changes, exchange
 
 
 def _follow_stream(exchange: Exchange, chunks: Any) -> Any:

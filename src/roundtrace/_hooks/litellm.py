@@ -17,7 +17,7 @@ from .._formats.bedrock_converse import CONVERSE
 from .._formats.google_generate import GENERATE_WIRE
 from .._formats.openai_chat import CHAT
 from .._formats.openai_responses import RESPONSES
-from .._safety import contained
+from .._safety import contained, report_fault
 from .._state import RunState
 from .endpoints import endpoint_at
 from .exchange import begin
@@ -46,21 +46,19 @@ _STREAMING_PATH = re.compile(r"(:stream\w+|-stream)$")
 
 
 def patch(module: ModuleType) -> None:
-    replace_method(module, "HTTPHandler.post", sending(partial(_intercept, False)))
-    replace_method(module, "AsyncHTTPHandler.post", sending_async(partial(_intercept, True)))
+    for handler, wrap, is_async in ("", sending, False), ("Async", sending_async, True):
+        wrapper = wrap(_intercept, partial(watch_response, is_async))
+        replace_method(module, f"{handler}HTTPHandler.post", wrapper)
 
 
-def _intercept(
-    is_async: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call | None:
-    endpoint = None
-    with contained("reading a request"):
+def _intercept(run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    try:
         url = str(kwargs["url"] if "url" in kwargs else args[1]).partition("?")[0]
         routes = ((m, form, name) for pattern, form, name in _ROUTES if (m := pattern.search(url)))
         route = next(routes, None)
         carrier = next((key for key in ("json", "data", "content") if kwargs.get(key)), "json")
         if route is None or not isinstance(kwargs.get(carrier), (dict, str, bytes)):
-            return None
+            return args, kwargs, None
         match, format_, provider = route
         sent = kwargs[carrier] if isinstance(kwargs[carrier], dict) else json.loads(kwargs[carrier])
         model = unquote(match[1]) if match.groups() else None
@@ -69,9 +67,10 @@ def _intercept(
         headers = kwargs.get("headers") or {}
         editable = not _is_signed(headers)
         endpoint = endpoint_at(url[: match.start()], provider)
-    if endpoint is None:
-        return None
-    exchange, changes = begin(run, format_, body, endpoint, stream=stream, editable=editable)
+    except Exception as fault:
+        report_fault("reading a request", fault)
+        return args, kwargs, None
+    exchange, changes = begin(run, format_, body, endpoint, stream, editable=editable)
     if changes:
         with contained("editing a request"):
             edited = sent | changes
@@ -80,7 +79,7 @@ def _intercept(
                 name: value for name, value in headers.items() if name.lower() != "content-length"
             }
             kwargs = {**kwargs, carrier: content, "headers": kept}
-    return Call(args, kwargs, exchange, partial(watch_response, stream=stream, is_async=is_async))
+    return args, kwargs, exchange
 
 
 def _is_signed(headers: Mapping[str, str]) -> bool:

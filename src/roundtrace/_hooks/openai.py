@@ -26,10 +26,10 @@ class _OpenAI(Sdk):
         is_azure = hasattr(client, "_azure_endpoint") or hasattr(client, "_azure_ad_token")
         return endpoint_at(str(client.base_url), "azure.ai.openai" if is_azure else "openai")
 
-    def resume(self, run: RunState, path: str) -> Exchange | None:
+    def resume(self, run: RunState, path: str, stream: bool) -> Exchange | None:
         reply_id = path.removeprefix("/responses/").removesuffix("/cancel")
         round_ = run.queued_rounds.get(reply_id)
-        return _Poll(run, RESPONSES, round_) if round_ else None
+        return _Poll(run, RESPONSES, round_, stream) if round_ else None
 
 
 patch = _OpenAI().patch

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any
 
-from .._safety import contained
+from .._safety import contained, report_fault
 from .exchange import Exchange
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
@@ -45,9 +45,11 @@ class Chunks(Reader):
         self.skim = self.fold.skim  # type: ignore[method-assign]
 
     def read(self, item: Any) -> bool:
-        with contained("reading a chunk"):
+        try:
             if self.fold.add(item):
                 return not self._hides_usage
+        except Exception as fault:
+            report_fault("reading a chunk", fault)
         if self._round.first_output_at is None and self.fold.has_output:
             self._round.first_output_at = self._round.active_at
         self._round.finished_at = (

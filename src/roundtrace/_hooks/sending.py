@@ -1,75 +1,74 @@
 """The wrappers that go around an SDK's call. A hook supplies only what is particular to it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._context import current_frame
-from .._safety import contained
+from .._safety import report_fault
 from .._state import RunState
+from .._telemetry.prices import price_list
 from .exchange import Exchange
 from .patching import Method
 
+Follow = Callable[[Exchange, Any], Any]
+"""Hooks a result in place. A generator cannot be, so it returns the one to use instead."""
 
-class Call(NamedTuple):
-    """What to send, and how to follow the reply. Without an exchange it is sent unrecorded."""
+Call = tuple[tuple[Any, ...], dict[str, Any], Exchange | None]
+"""The arguments to send. Without an exchange they are sent unrecorded."""
 
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    exchange: Exchange | None
-    follow: Callable[[Exchange, Any], Any]
-    """Hooks the result in place. A generator cannot be, so it returns the one to use instead."""
-
-
-# Gives None for a call that is of no interest. Raises only what the caller is meant to see.
-Intercept = Callable[[RunState, tuple[Any, ...], dict[str, Any]], Call | None]
+Intercept = Callable[[RunState, tuple[Any, ...], dict[str, Any]], Call]
+"""Raises only what the caller is meant to see."""
 
 
-def _intercepted(
-    intercept: Intercept, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call | None:
-    frame = current_frame()
-    return None if frame is None or frame.in_round else intercept(frame.run, args, kwargs)
+def _followed(follow: Follow, exchange: Exchange, result: Any) -> Any:
+    try:
+        return follow(exchange, result) or result
+    except Exception as fault:
+        report_fault("watching a reply", fault)
+        exchange.round.abandon()
+        return result
 
 
-def _follow(call: Call, exchange: Exchange, result: Any) -> Any:
-    with contained("watching a reply"):
-        return call.follow(exchange, result) or result
-    exchange.round.abandon()
-    return result
-
-
-def sending(intercept: Intercept) -> Callable[[Method], Method]:
+def sending(intercept: Intercept, follow: Follow) -> Callable[[Method], Method]:
     def wrap(original: Method) -> Method:
         def send(*args: Any, **kwargs: Any) -> Any:
-            call = _intercepted(intercept, args, kwargs)
-            if call is None:
+            frame, exchange = current_frame(), None
+            if frame is not None and not frame.in_round:
+                args, kwargs, exchange = intercept(frame.run, args, kwargs)
+            if exchange is None:
                 return original(*args, **kwargs)
-            if call.exchange is None:
-                return original(*call.args, **call.kwargs)
-            with call.exchange:
-                result = original(*call.args, **call.kwargs)
-            return _follow(call, call.exchange, result)
+            try:
+                with exchange.scope:
+                    result = original(*args, **kwargs)
+            except BaseException as error:
+                exchange.fail(error)
+                raise
+            return _followed(follow, exchange, result)
 
         return send
 
     return wrap
 
 
-def sending_async(intercept: Intercept) -> Callable[[Method], Method]:
+def sending_async(intercept: Intercept, follow: Follow) -> Callable[[Method], Method]:
     def wrap(original: Method) -> Method:
         async def send(*args: Any, **kwargs: Any) -> Any:
-            call = _intercepted(intercept, args, kwargs)
-            if call is None:
+            frame, exchange = current_frame(), None
+            if frame is not None and not frame.in_round:
+                args, kwargs, exchange = intercept(frame.run, args, kwargs)
+            if exchange is None:
                 return await original(*args, **kwargs)
-            if call.exchange is None:
-                return await original(*call.args, **call.kwargs)
-            with call.exchange:
-                result = await original(*call.args, **call.kwargs)
             try:
-                if not call.exchange.streamed:
-                    await call.exchange.wait_for_prices()
+                with exchange.scope:
+                    result = await original(*args, **kwargs)
+            except BaseException as error:
+                exchange.fail(error)
+                raise
+            try:
+                if not (price_list.loaded or exchange.streamed):
+                    await exchange.wait_for_prices()
             finally:
-                result = _follow(call, call.exchange, result)
+                result = _followed(follow, exchange, result)
             return result
 
         return send

@@ -12,13 +12,16 @@ from typing import Any
 
 from .._formats.base import Format
 from .._records import Endpoint
-from .._safety import contained
+from .._safety import contained, report_fault
 from .._state import RunState
 from .exchange import Exchange, begin
 from .patching import replace_method
 from .readers import Chunks
 from .sending import Call, sending, sending_async
 from .streams import Watch, watch_response
+
+_MAPPINGS = (dict, Mapping)  # the first is quicker to test
+_PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
 
 
 class Sdk(ABC):
@@ -29,66 +32,61 @@ class Sdk(ABC):
     @abstractmethod
     def endpoint(self, client: Any) -> Endpoint: ...
 
-    def resume(self, run: RunState, path: str) -> Exchange | None:
+    def resume(self, run: RunState, path: str, stream: bool) -> Exchange | None:
         """The round that a request to any other path belongs to."""
         return None
 
     def patch(self, module: ModuleType) -> None:
-        replace_method(module, "SyncAPIClient.request", sending(partial(self._intercept, False)))
-        replace_method(
-            module, "AsyncAPIClient.request", sending_async(partial(self._intercept, True))
-        )
+        self._placeholders = frozenset({module.Omit, module.NotGiven})
+        for client, wrap, is_async in ("Sync", sending, False), ("Async", sending_async, True):
+            wrapper = wrap(self._intercept, partial(_follow, is_async))
+            replace_method(module, f"{client}APIClient.request", wrapper)
 
-    def _endpoint_of(self, client: Any) -> Endpoint:
-        # Spelling out a URL is slow, and a client keeps its URL object until it gets another.
-        url, (known_url, endpoint) = client.base_url, self._last_endpoint
-        if url is not known_url:
-            endpoint = self.endpoint(client)
-            self._last_endpoint = url, endpoint
-        return endpoint
+    def _intercept(self, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        try:
+            stream = bool(kwargs.get("stream"))
+            options = vars(kwargs.get("options") or args[2])  # a model's attributes are slower
+            path = options["url"].partition("?")[0]
+            format_ = self.formats.get(path)
+            if format_ is None or options["method"].lower() != "post":
+                return args, kwargs, self.resume(run, path, stream)
+            if not isinstance(options["json_data"], _MAPPINGS):
+                return args, kwargs, None
+            body = {**options["json_data"], **(options["extra_json"] or {})}
+            # Spelling out a URL is slow, and a client keeps its URL object until it gets another.
+            url, (known_url, endpoint) = args[0].base_url, self._last_endpoint
+            if url is not known_url:
+                endpoint = self.endpoint(args[0])
+                self._last_endpoint = url, endpoint
+        except Exception as fault:
+            report_fault("reading a request", fault)
+            return args, kwargs, None
 
-    def _intercept(
-        self, is_async: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Call | None:
-        stream = bool(kwargs.get("stream"))
-        follow = partial(_follow, stream=stream, is_async=is_async)
-        format_ = None
-        with contained("reading a request"):
-            options = kwargs["options"] if "options" in kwargs else args[2]
-            path = options.url.partition("?")[0]
-            if options.method.lower() != "post" or path not in self.formats:
-                return (
-                    Call(args, kwargs, self.resume(run, path), follow)
-                    if run.queued_rounds
-                    else None
-                )
-            if isinstance(options.json_data, (dict, Mapping)):
-                body = {**options.json_data, **(options.extra_json or {})}
-                endpoint = self._endpoint_of(args[0])
-                format_ = self.formats[path]
-        if format_ is None:
-            return None
-
-        # Reading an iterator empties it, so the SDK gets our list. What it raises is the caller's.
         drained = {}
-        for key in format_.messages_key, "tools", "system":
-            if type(body.get(key)) not in _NEVER_ITERATORS and isinstance(
-                body[key], (Iterator, ValuesView, Set)
-            ):
-                drained[key] = body[key] = list(body[key])
-        exchange, changes = begin(run, format_, body, endpoint, stream=stream)
-        parsed = None if stream or not callable(getattr(options, "post_parser", None)) else exchange
+        if not _PLAIN.issuperset(map(type, body.values())):
+            body = {k: v for k, v in body.items() if type(v) not in self._placeholders}
+            drained = _drain(body, format_)
+        exchange, changes = begin(run, format_, body, endpoint, stream)
+        parsed = exchange if callable(options.get("post_parser")) and not stream else None
         if drained or changes or parsed:
             with contained("editing a request"):
-                edited = _edited(options, drained | changes, parsed)
+                given = kwargs.get("options") or args[2]
+                edited = _edited(given, drained | changes, parsed)
                 if "options" in kwargs:
                     kwargs = {**kwargs, "options": edited}
                 else:
                     args = (*args[:2], edited, *args[3:])
-        return Call(args, kwargs, exchange, follow)
+        return args, kwargs, exchange
 
 
-_NEVER_ITERATORS = (list, str, type(None))
+def _drain(body: dict[str, Any], format_: Format) -> dict[str, Any]:
+    """Reading an iterator empties it, so the SDK gets our list. What it raises is the caller's."""
+    drained = {}
+    for key in format_.messages_key, "tools", "system":
+        value = body.get(key)
+        if type(value) not in _PLAIN and isinstance(value, (Iterator, ValuesView, Set)):
+            drained[key] = body[key] = list(value)
+    return drained
 
 
 def _edited(options: Any, changes: dict[str, Any], parsed: Exchange | None) -> Any:
@@ -108,13 +106,13 @@ def _edited(options: Any, changes: dict[str, Any], parsed: Exchange | None) -> A
     return options
 
 
-def _follow(exchange: Exchange, result: Any, *, stream: bool, is_async: bool) -> None:
+def _follow(is_async: bool, exchange: Exchange, result: Any) -> None:
     fields = getattr(result, "__dict__", ())
     if "http_response" in fields:  # either raw-response wrapper
-        watch_response(exchange, result.http_response, stream=stream, is_async=is_async)
+        watch_response(is_async, exchange, result.http_response)
     elif "is_stream_consumed" in fields:  # cast_to=httpx.Response
-        watch_response(exchange, result, stream=stream, is_async=is_async)
-    elif stream:
+        watch_response(is_async, exchange, result)
+    elif exchange.streamed:
         _watch_stream(exchange, result, is_async=is_async)
     else:
         exchange.finish_with(result)

@@ -121,8 +121,9 @@ class Watch:
             self._exchange.fail(error)
 
 
-def watch_response(exchange: Exchange, response: Any, *, stream: bool, is_async: bool) -> None:
+def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
     """Follow an httpx response without reading it: the caller does that, or does not."""
+    stream = exchange.streamed
     if not stream and hasattr(response, "_content"):
         exchange.finish_with(parsed(response.content))
         return

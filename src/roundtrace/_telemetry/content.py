@@ -6,9 +6,8 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._records import Message
 from .._safety import warn_once
@@ -22,6 +21,7 @@ WHOLE_CONVERSATION_BYTES = 8 * 1024
 """Up to this size a round holds its whole conversation, even if an earlier one does too."""
 
 _MAX_EXCEPTION_BYTES = 1024
+_ALWAYS_KEPT = 64  # bytes of a text, so that names and ids survive
 _VALUE_BYTES = 16  # roughly what OTLP spends on a value besides its text
 _CONVERSATIONS_KEPT = 4  # so that side calls do not displace the main one
 _TOO_LARGE = "[left out: too large]"
@@ -29,6 +29,7 @@ _BINARY = "[left out: binary data]"
 _INLINE_DATA = re.compile(r"data:[\w.+/-]*(?:;[\w=.-]+){0,3};base64,[A-Za-z0-9+/=]*")
 _LONG_BASE64 = 1024
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]{60,}+={0,2}(?:\r?\n|\\n)?)++")
+_decode = json.JSONDecoder().decode
 
 _VARIABLES = (
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT",
@@ -72,15 +73,17 @@ class _Budget:
         self.left = MAX_ATTRIBUTE_BYTES
 
     def text(self, text: str) -> str:
-        clipped, size = _clip(text, max(min(MAX_TEXT_BYTES, self.left), 64))
+        if len(text) <= _ALWAYS_KEPT and text.isascii() and ";base64," not in text:
+            self.left -= len(text)
+            return text
+        clipped, size = _clip(text, max(min(MAX_TEXT_BYTES, self.left), _ALWAYS_KEPT))
         self.left -= size
         if ";base64," in clipped:
             clipped = _INLINE_DATA.sub(_BINARY, clipped)
         # Prose has a space every few characters, so it is spared the slower search.
-        if size > _LONG_BASE64 and any(
-            " " not in clipped[at : at + 512] for at in range(0, len(clipped) - 511, 512)
-        ):
-            clipped = _BASE64.sub(_without_binary, clipped)
+        for at in range(0, len(clipped) - 511, 512) if size > _LONG_BASE64 else ():
+            if clipped.find(" ", at, at + 512) < 0:
+                return _BASE64.sub(_without_binary, clipped)
         return clipped
 
     def value(self, value: Any, depth: int = 0) -> Any:
@@ -88,6 +91,8 @@ class _Budget:
         self.left -= _VALUE_BYTES
         if isinstance(value, str):
             return self.text(value)
+        if type(value) is dict and depth < MAX_DEPTH and self.left > 0:
+            return self._mapping(value, depth + 1)
         if value is None or isinstance(value, (bool, float)):
             return value
         if isinstance(value, int):
@@ -122,11 +127,15 @@ class _Budget:
         """A part keeps every key, so that it stays valid however little room is left."""
         kept = {}
         for key, value in part.items():
-            self.left -= len(key)
-            if key.startswith("server_tool_call"):
+            self.left -= len(key) + _VALUE_BYTES
+            if key == "arguments" and value is not None:
+                kept[key] = self.value(_parsed(value))
+            elif type(value) is str:
+                kept[key] = self.text(value)
+            elif key.startswith("server_tool_call"):
                 kept[key] = self.part(value)
             elif value is not None or key == "response":
-                kept[key] = self.value(_parsed(value) if key == "arguments" else value)
+                kept[key] = self.value(value)
         return kept
 
     def parts(self, parts: Sequence[Message]) -> list[Message]:
@@ -140,8 +149,10 @@ class _Budget:
 
 def _parsed(value: Any) -> Any:
     if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= MAX_ATTRIBUTE_BYTES:
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
+        try:
+            return _decode(value)
+        except (ValueError, RecursionError):
+            pass
     return value
 
 
@@ -165,7 +176,8 @@ def _snapshot(value: Any, depth: int = 0) -> Any:
     return value
 
 
-class _Conversation(NamedTuple):
+@dataclasses.dataclass(slots=True, eq=False)
+class _Conversation:
     messages: list[Any]
     size: int
 
@@ -231,10 +243,11 @@ class ConversationLog:
     def _remember(
         self, messages: Sequence[Any], earlier: _Conversation | None, shared: int, size: int
     ) -> None:
-        known = earlier.messages[:shared] if earlier else []
         # A moved cache marker changes only the last few messages: it is the same conversation.
         if earlier and 2 * shared >= len(earlier.messages):
-            others = (c for c in self._conversations if c is not earlier)
-            self._conversations = deque(others, maxlen=_CONVERSATIONS_KEPT)
-        known += [_snapshot(message) for message in messages[shared:]]
+            self._conversations.remove(earlier)
+            known = earlier.messages
+        else:
+            known = earlier.messages[:shared] if earlier else []
+        known[shared:] = map(_snapshot, messages[shared:])
         self._conversations.append(_Conversation(known, size))

@@ -1,26 +1,29 @@
 """The instruments.
 
 An SDK point costs a hundred times an addition, so counters are totals of our own that the SDK
-reads when it collects. Histograms have no such form. Their points wait until the run ends or the
-SDK collects, as recording them together costs less than between two model calls.
+reads when it collects. Rounds and tool calls wait to be counted until a run ends or the SDK
+collects: between two model calls the CPU's caches are cold, and together they cost a third.
 """
 
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
+from typing import Any, TypeVarTuple
 
 from opentelemetry.context import Context
-from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from .._records import Endpoint, GuardEvent, Reply, Request
+from .._records import Details, Endpoint, GuardEvent, Usage
+from .._safety import report_fault
 from . import names
 from .names import Metric
 
 Labels = dict[str, str | int]
 Pairs = tuple[tuple[str, str | int], ...]
 Totals = dict[Pairs, list[float]]  # each total in a list of one, to be added to in place
+_Figures = TypeVarTuple("_Figures")
 
 MAX_SERIES = 1999
 """For each counter; with the overflow series, the SDK's own default limit."""
@@ -28,7 +31,7 @@ MAX_SERIES = 1999
 NO_EXEMPLAR = Context({"roundtrace.no_exemplar": True})
 """Holds no span, so the SDK spends no time on an exemplar. An empty one would be replaced."""
 
-_POINTS_KEPT = 64
+_MOST_WAITING = 32
 _OVERFLOW: Pairs = (("otel.metric.overflow", True),)
 _UNKNOWN_MODALITY: Pairs = ((names.MODALITY, "unknown"),)
 
@@ -61,34 +64,35 @@ def inference_labels(operation: str, endpoint: Endpoint, model: str | None) -> L
 class _Series:
     """One set of labels, which remembers where its totals are. Used under the lock."""
 
-    def __init__(self, counters: dict[str, Totals], labels: Labels) -> None:
+    def __init__(self, counters: dict[Metric, Totals], labels: Labels) -> None:
         self.labels = labels
         self.labels_without_agent = {k: v for k, v in labels.items() if k != names.AGENT}
         self._counters = counters
-        self._found: dict[tuple[str, Pairs], list[float]] = {}
+        self._found: dict[tuple[Metric, Pairs], list[float]] = {}
 
     def add(self, counter: Metric, amount: float, extra: Pairs = ()) -> None:
-        total = self._found.get((counter.name, extra))
+        total = self._found.get((counter, extra))
         if total is None:
-            totals, pairs = self._counters[counter.name], (*self.labels.items(), *extra)
+            totals, pairs = self._counters[counter], (*self.labels.items(), *extra)
             if pairs not in totals and len(totals) >= MAX_SERIES:
                 pairs = _OVERFLOW
-            total = self._found[counter.name, extra] = totals.setdefault(pairs, [0])
+            total = self._found[counter, extra] = totals.setdefault(pairs, [0])
         total[0] += amount
 
 
 class Instruments:
     def __init__(self, meter: Meter) -> None:
-        self._counters: dict[str, Totals] = {}
-        self._histograms: dict[str, Histogram] = {}
-        self._points: deque[tuple[Metric, float, Labels, Context]] = deque()
-        for name, unit, description, buckets in names.METRICS:
-            if buckets:
-                self._histograms[name] = meter.create_histogram(
-                    name, unit, description, explicit_bucket_boundaries_advisory=buckets
-                )
+        self._counters: dict[Metric, Totals] = {}
+        self._record: dict[Metric, Callable[[float, Labels, Context], None]] = {}
+        self._waiting: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        for metric in names.METRICS:
+            name, unit, description = metric.name, metric.unit, metric.description
+            if metric.buckets:
+                self._record[metric] = meter.create_histogram(
+                    name, unit, description, explicit_bucket_boundaries_advisory=metric.buckets
+                ).record
             else:
-                totals = self._counters[name] = {}
+                totals = self._counters[metric] = {}
                 meter.create_observable_counter(
                     name, [partial(self._observe, totals)], unit, description
                 )
@@ -96,24 +100,28 @@ class Instruments:
         self._agent_series = lru_cache(1024)(self._new_agent_series)
 
     def _observe(self, totals: Totals, _: CallbackOptions) -> Iterable[Observation]:
-        self._record_points()
+        self._catch_up()
         return [
             Observation(total, dict(pairs), NO_EXEMPLAR)
             for pairs, (total,) in totals.copy().items()
         ]
 
-    def _record_points(self) -> None:
+    def later(self, count: Callable[[*_Figures], None], *figures: *_Figures) -> None:
+        """Have one of the methods below called with these figures, before the next export."""
+        self._waiting.append((count, figures))
+        if len(self._waiting) >= _MOST_WAITING:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
         while True:
             try:
-                histogram, value, labels, context = self._points.popleft()
+                count, figures = self._waiting.popleft()
             except IndexError:
                 return
-            self._histograms[histogram.name].record(value, labels, context)
-
-    def _add_point(self, histogram: Metric, value: float, labels: Labels, context: Context) -> None:
-        self._points.append((histogram, value, labels, context))
-        if len(self._points) >= _POINTS_KEPT:
-            self._record_points()
+            try:
+                count(*figures)
+            except Exception as error:
+                report_fault("recording metrics", error)
 
     def _new_round_series(
         self,
@@ -135,48 +143,45 @@ class Instruments:
 
     def round_ended(
         self,
-        agent: str,
-        request: Request,
-        reply: Reply,
-        *,
+        model: tuple[str, str, Endpoint, str | None, str | None],
         outcome: str,
+        refusal: str | None,
         error_type: str | None,
+        usage: Usage,
+        usage_details: Details,
         cost: float | None,
         seconds: float,
         first_chunk_seconds: float | None,
         context: Context,
     ) -> None:
-        series = self._round_series(
-            agent, request.operation, request.endpoint, request.model, reply.model
-        )
-        usage = reply.usage
+        """`model` is the agent, operation, endpoint, request model and response model."""
+        series = self._round_series(*model)
         ending: Pairs = ((names.ROUND_OUTCOME, outcome),)
-        if reply.refusal:
-            ending += ((names.ROUND_REFUSAL_REASON, reply.refusal),)
+        if refusal:
+            ending += ((names.ROUND_REFUSAL_REASON, refusal),)
         with _lock:
             series.add(names.ROUNDS, 1, ending)
             if usage.known:
-                _count_tokens(series, reply)
+                _count_tokens(series, usage, usage_details)
             else:
                 series.add(names.UNKNOWN_USAGE_ROUNDS, 1, ending)
             if cost is not None:
                 series.add(names.COST, cost)
 
         # The conventions do not list the agent here, but a dashboard needs latency by agent.
-        timed, sized = series.labels, series.labels_without_agent
+        timed, sized, record = series.labels, series.labels_without_agent, self._record
         if first_chunk_seconds is not None:
-            self._add_point(names.FIRST_CHUNK_SECONDS, first_chunk_seconds, timed, context)
+            record[names.FIRST_CHUNK_SECONDS](first_chunk_seconds, timed, context)
         if error_type:
             timed, sized = (labels | {names.ERROR_TYPE: error_type} for labels in (timed, sized))
-        self._add_point(names.ROUND_SECONDS, seconds, timed, context)
-        self._add_point(names.ROUND_INPUT, usage.input_tokens or 0, sized, NO_EXEMPLAR)
-        self._add_point(names.ROUND_OUTPUT, usage.output_tokens or 0, sized, NO_EXEMPLAR)
+        record[names.ROUND_SECONDS](seconds, timed, context)
+        record[names.ROUND_INPUT](usage.input_tokens or 0, sized, NO_EXEMPLAR)
+        record[names.ROUND_OUTPUT](usage.output_tokens or 0, sized, NO_EXEMPLAR)
 
     def tool_ended(
         self,
         agent: str,
         tool: str,
-        *,
         outcome: str,
         inferred: bool,
         error_type: str | None,
@@ -193,7 +198,7 @@ class Instruments:
             labels[names.TOOL_INFERRED] = True
         if error_type:
             labels[names.ERROR_TYPE] = error_type
-        self._add_point(names.TOOL_SECONDS, seconds, labels, context)
+        self._record[names.TOOL_SECONDS](seconds, labels, context)
 
     def guard_decided(self, agent: str, event: GuardEvent) -> None:
         # The numbers among the details are unbounded, so they are no labels.
@@ -215,26 +220,25 @@ class Instruments:
         tool_calls: int,
         context: Context,
     ) -> None:
+        self._catch_up()
         with _lock:
             self._agent_series(agent, None).add(names.RUNS, 1, ((names.RUN_OUTCOME, outcome),))
         labels: Labels = {names.OPERATION: "invoke_agent", names.AGENT: agent}
-        self._add_point(names.ROUNDS_PER_RUN, rounds, labels, context)
-        self._add_point(names.TOOL_CALLS_PER_RUN, tool_calls, labels, NO_EXEMPLAR)
+        self._record[names.ROUNDS_PER_RUN](rounds, labels, context)
+        self._record[names.TOOL_CALLS_PER_RUN](tool_calls, labels, NO_EXEMPLAR)
         timed = labels | {names.ERROR_TYPE: error_type} if error_type else labels
-        self._add_point(names.RUN_SECONDS, seconds, timed, context)
-        self._record_points()
+        self._record[names.RUN_SECONDS](seconds, timed, context)
 
 
-def _count_tokens(series: _Series, reply: Reply) -> None:
-    usage = reply.usage
+def _count_tokens(series: _Series, usage: Usage, details: Details) -> None:
     for counter, rest in (
         (names.INPUT_TOTAL, usage.input_tokens),
         (names.OUTPUT_TOTAL, usage.output_tokens),
         (names.CACHE_READ_TOTAL, usage.cache_read_tokens),
         (names.CACHE_WRITE_TOTAL, usage.cache_write_tokens),
     ):
-        if rest and reply.usage_details:
-            for detail, amount in reply.usage_details.items():
+        if rest and details:
+            for detail, amount in details.items():
                 part = names.MODALITY_PARTS.get(detail)
                 if part and part[0] is counter and amount <= rest:
                     series.add(counter, amount, ((names.MODALITY, part[1]),))

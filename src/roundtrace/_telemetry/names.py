@@ -1,17 +1,17 @@
 """Every attribute, event and metric name: GenAI conventions v0.1.0, and our own."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 SCOPE = "roundtrace"
 SCHEMA_URL = "https://opentelemetry.io/schemas/semconv-genai-dev/0.1.0-dev"
 OTHER = "_OTHER"
 
-GEN_AI_PREFIX = "gen_ai."
 OPERATION = "gen_ai.operation.name"
 PROVIDER = "gen_ai.provider.name"
 AGENT = "gen_ai.agent.name"
 CONVERSATION = "gen_ai.conversation.id"
 REQUEST_MODEL = "gen_ai.request.model"
+STREAM = "gen_ai.request.stream"
 RESPONSE_MODEL = "gen_ai.response.model"
 RESPONSE_ID = "gen_ai.response.id"
 FINISH_REASONS = "gen_ai.response.finish_reasons"
@@ -77,7 +77,8 @@ GUARD_EVENT = "roundtrace.guard.event"
 GUARD_APPLIED = "roundtrace.guard.applied"
 
 
-class Metric(NamedTuple):
+@dataclass(frozen=True, eq=False)  # so that it hashes quickly
+class Metric:
     name: str
     unit: str
     description: str

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from .._records import Endpoint, Reply, Request, Usage
+from .._records import Details, Endpoint, Reply, Request, Usage
 from .._safety import contained
 
 _PROVIDER_IDS = {
@@ -51,9 +51,13 @@ class Price:
             object.__setattr__(self, field.name, float(rate))
 
 
-def _token_cost(price: Price, usage: Usage, details: Mapping[str, int]) -> float | None:
+def _token_cost(price: Price, usage: Usage, details: Details) -> float | None:
+    if not (usage.cache_read_tokens or usage.cache_write_tokens):
+        return (
+            (usage.input_tokens or 0) * price.input + (usage.output_tokens or 0) * price.output
+        ) / 1e6
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-    written_1h = min(details.get("cache_write_1h_tokens", 0), written)
+    written_1h = min(details.get("cache_write_1h_tokens", 0), written) if details else 0
     fresh = (usage.input_tokens or 0) - read - written
     if fresh < 0:
         return None
@@ -145,14 +149,14 @@ class _Listing:
             ]
         self._has_token_prices = any(key.endswith("_mtok") for key in listed)
 
-    def cost(self, usage: Usage, details: Mapping[str, int]) -> float | None:
-        if self._tiers and _TEXT_DETAILS.issuperset(details):
+    def cost(self, usage: Usage, details: Details) -> float | None:
+        if not details or _TEXT_DETAILS.issuperset(details):
             for start, price in self._tiers:
                 if (usage.input_tokens or 0) > start:
                     return _token_cost(price, usage, details)
         return self._library_cost(usage, details) if self._has_token_prices else None
 
-    def _library_cost(self, usage: Usage, details: Mapping[str, int]) -> float | None:
+    def _library_cost(self, usage: Usage, details: Details) -> float | None:
         from genai_prices import Usage as LibraryUsage
 
         counts = LibraryUsage(
@@ -161,7 +165,7 @@ class _Listing:
             cache_read_tokens=usage.cache_read_tokens or 0,
             cache_write_tokens=usage.cache_write_tokens or 0,
             output_reasoning_tokens=usage.reasoning_tokens or 0,
-            **{name: amount for name, amount in details.items() if "_text_" not in name},
+            **{name: amount for name, amount in (details or {}).items() if "_text_" not in name},
         )
         try:
             return float(self._prices.calc_price(counts)["total_price"])
@@ -193,10 +197,10 @@ def _find_model(endpoint: Endpoint, model: str) -> tuple[Any, Any] | None:
 
 @lru_cache(maxsize=256)
 def _listing(
-    endpoint: Endpoint, model: str, tier: tuple[str, str] | None, minute: int
+    endpoint: Endpoint, models: tuple[str | None, ...], tier: tuple[str, str] | None, minute: float
 ) -> _Listing | None:
     """Keyed by the minute, as some prices depend on the date or the time of day."""
-    found = _find_model(endpoint, model)
+    found = next(filter(None, (_find_model(endpoint, model) for model in models if model)), None)
     if found is None:
         return None
     provider, info = found
@@ -207,14 +211,12 @@ def _listing(
 
 def cost_of(request: Request, reply: Reply) -> float | None:
     """In US dollars; None unless both the usage and the price are known."""
+    endpoint, tier, models = request.endpoint, reply.price_tier, (reply.model, request.model)
+    if not reply.usage_by_model:
+        return _share_cost(endpoint, models, tier, reply.usage, reply.usage_details)
     total = 0.0
-    for model, usage, details in reply.usage_by_model or (
-        (None, reply.usage, reply.usage_details),
-    ):
-        if usage.input_tokens is None or usage.output_tokens is None:
-            return None
-        models = (model,) if model else (reply.model, request.model)
-        cost = _share_cost(request.endpoint, models, reply.price_tier, usage, details or {})
+    for model, usage, details in reply.usage_by_model:
+        cost = _share_cost(endpoint, (model,) if model else models, tier, usage, details)
         if cost is None:
             return None
         total += cost
@@ -226,14 +228,13 @@ def _share_cost(
     models: tuple[str | None, ...],
     tier: tuple[str, str] | None,
     usage: Usage,
-    details: Mapping[str, int],
+    details: Details,
 ) -> float | None:
+    if usage.input_tokens is None or usage.output_tokens is None:
+        return None
     if _own_prices:
         for model in models:
             if model and (price := _own_prices.get(model.lower())):
                 return _token_cost(price, usage, details)
-    minute = int(time.time() // 60)
-    for model in models:
-        if model and (listing := _listing(endpoint, model, tier, minute)):
-            return listing.cost(usage, details)
-    return None
+    listing = _listing(endpoint, models, tier, time.time() // 60)
+    return listing.cost(usage, details) if listing else None

@@ -1,16 +1,48 @@
-"""The attributes, events and status of the three kinds of span."""
+"""Starts and ends the three kinds of span, and gives them attributes, events and status."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from opentelemetry.trace import Span, StatusCode
+from opentelemetry.context import Context
+from opentelemetry.trace import (
+    NonRecordingSpan,
+    Span,
+    SpanKind,
+    StatusCode,
+    Tracer,
+    get_current_span,
+)
 
 from .._errors import error_type
 from .._records import GuardEvent, Reply, Request
+from .._safety import report_fault
 from . import content, names
 from .metrics import Instruments, inference_labels
 
 Attributes = dict[str, Any]
+
+
+def start_span(
+    tracer: Tracer,
+    name: str,
+    parent: Context,
+    attributes: Attributes,
+    started_at: int,
+    kind: SpanKind = SpanKind.INTERNAL,
+) -> Span:
+    """A span, or a stand-in if a sampler or a processor fails: the guards work without one."""
+    try:
+        return tracer.start_span(name, parent, kind, attributes, start_time=started_at)
+    except Exception as fault:
+        report_fault("starting a span", fault)
+        return NonRecordingSpan(get_current_span(parent).get_span_context())
+
+
+def end_span(span: Span, ended_at: int) -> None:
+    try:
+        span.end(ended_at)
+    except Exception as fault:
+        report_fault("ending a span", fault)
 
 
 def agent_attributes(agent: str, conversation_id: str | None) -> Attributes:
@@ -22,10 +54,7 @@ def agent_attributes(agent: str, conversation_id: str | None) -> Attributes:
 
 def request_attributes(request: Request, of_run: Attributes, index: int) -> Attributes:
     labels = inference_labels(request.operation, request.endpoint, request.model)
-    attributes = {**labels, **of_run, names.ROUND_INDEX: index}
-    for name, value in request.parameters.items():
-        attributes[names.GEN_AI_PREFIX + name] = value
-    return attributes
+    return {**labels, **of_run, names.ROUND_INDEX: index, **request.parameters}
 
 
 def reply_attributes(reply: Reply) -> Attributes:
@@ -37,6 +66,8 @@ def reply_attributes(reply: Reply) -> Attributes:
     # The conventions' value for a reason that was due but never came.
     if reply.finish_reasons or not reply.complete:
         attributes[names.FINISH_REASONS] = reply.finish_reasons or ("error",)
+    if reply.tool_calls or reply.alternative_calls:
+        attributes[names.ROUND_TOOL_CALLS] = reply.tool_names()
     if reply.refusal:
         attributes[names.ROUND_REFUSAL_REASON] = reply.refusal
     usage = reply.usage
