@@ -61,8 +61,7 @@ class Measurement:
     def __init__(self, side_name, workload):
         self.workload, self.replay, self.collected = workload, Replay(workload), Collect()
         self.side = SIDES[side_name](workload, self.collected, InMemoryMetricReader())
-        result = ("result " * workload.result_bytes)[: workload.result_bytes]
-        self.search = lambda query: result
+        self.search = lambda query: workload.result
         self.ask = self.replay.loop.ask
         self.spans = self.bytes = 0
         self.fastest = {}

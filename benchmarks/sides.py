@@ -17,6 +17,7 @@ RUN_COUNTS = [
     "tool_refusals",
     "repeat_notices",
 ]
+ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 
 
 class Side:
@@ -63,18 +64,36 @@ class Side:
             ) as span:
                 result = function(query)
                 if self.workload.content:
-                    span.set_attribute("gen_ai.tool.call.arguments", json.dumps({"query": query}))
-                    span.set_attribute("gen_ai.tool.call.result", result)
+                    span.set_attributes(self.tool_content(query, result))
                 return result
 
         return traced
+
+    def tool_content(self, query, result):
+        return {ARGUMENTS: json.dumps({"query": query}), RESULT: result}
 
     def ask(self, function):
         return function
 
 
 class Floor(Side):
-    """The same spans and a few histogram points, with no logic and no content on the rounds."""
+    """The same spans and a few histogram points, with no logic.
+
+    With content, each round has its two new messages and its reply, as structured constants.
+    """
+
+    def tool_content(self, query, result):
+        return {ARGUMENTS: {"query": query}, RESULT: {"value": result}}
+
+    def round_content(self):
+        call = {"type": "tool_call", "id": "call_0_0", "name": "search"}
+        parts = [{"type": "text", "content": "word" * 5}, {**call, "arguments": {"query": "topic"}}]
+        said = {"role": "assistant", "parts": parts}
+        result = {"type": "tool_call_response", "id": "call_0_0", "response": self.workload.result}
+        return {
+            "gen_ai.input.messages": [said, {"role": "tool", "parts": [result]}],
+            "gen_ai.output.messages": [said],
+        }
 
     def ask(self, function):
         meter = metrics.get_meter("benchmark")
@@ -92,6 +111,7 @@ class Floor(Side):
             "gen_ai.response.finish_reasons": ["tool_calls"],
             "gen_ai.usage.input_tokens": 100,
             "gen_ai.usage.output_tokens": 20,
+            **(self.round_content() if self.workload.content else {}),
         }
 
         async def traced(history, tools):

@@ -1,6 +1,7 @@
 """What the first use costs, in a new process whose SDK is warm. Prints JSON, in milliseconds."""
 
 import asyncio
+import gc
 import json
 import os
 import time
@@ -21,6 +22,7 @@ async def main():
         trace.set_tracer_provider(TracerProvider())
         metrics.set_meter_provider(MeterProvider())
 
+    gc.collect()  # or the one that the SDK's import has made due may fall on us, at 140 ms
     started = time.perf_counter()
     import roundtrace
 

@@ -19,6 +19,22 @@ MODELS = {
     "gemini": "gemini-2.5-flash",
     "converse": "us.amazon.nova-pro-v1:0",
 }
+USAGE_DETAILS = {
+    "chat": {
+        "prompt_tokens_details": {"cached_tokens": 64, "audio_tokens": 0},
+        "completion_tokens_details": {"reasoning_tokens": 8, "audio_tokens": 0},
+    },
+    "messages": {
+        "cache_read_input_tokens": 900,
+        "cache_creation_input_tokens": 90,
+        "cache_creation": {"ephemeral_5m_input_tokens": 90, "ephemeral_1h_input_tokens": 0},
+        "service_tier": "standard",
+    },
+}
+PARAMETERS = {
+    "chat": {"temperature": 0.2, "max_completion_tokens": 500, "seed": 1},
+    "messages": {"system": "Be brief.", "stop_sequences": ["END"]},
+}
 
 
 @dataclass
@@ -33,6 +49,8 @@ class Workload:
     is_async: bool = False
     style: str = "create"
     """`raw` uses with_raw_response; `post` skips the SDK's own slow pass over the history."""
+    detailed: bool = False
+    """Nested arguments, request parameters, and usage with cache counts."""
     repeating: bool = False
     sampled: bool = True
     decorated_tools: bool = False
@@ -41,23 +59,27 @@ class Workload:
     replies: list = field(default_factory=list)
 
     def __post_init__(self):
+        self.result = ("result " * self.result_bytes)[: self.result_bytes]
         request = {"model": MODELS[self.api], "stream_options": {"include_usage": True}}
         for index in range(self.rounds):
             last = index == self.rounds - 1
             serial = index // 4 if self.repeating else index
             calls = (
-                []
-                if last
-                else [
-                    ("search", {"query": f"topic {serial} {n}" + "word" * self.argument_chunks})
-                    for n in range(self.calls)
-                ]
+                [] if last else [("search", self._arguments(serial, n)) for n in range(self.calls)]
             )
             turn = wire.Turn("word" * max(self.chunks, 5), calls, reply_id=f"reply_{index}")
             turn.ids = [f"call_{index}_{n}" for n in range(len(calls))]
             reply = wire.REPLIES[self.api](turn, request, bool(self.chunks))
+            if self.detailed:
+                reply["usage"] |= USAGE_DETAILS[self.api]
             whole = "application/json", [json.dumps(reply).encode()]
             self.replies.append(wire.encode_stream(self.api, reply) if self.chunks else whole)
+
+    def _arguments(self, serial, position):
+        query = f"topic {serial} {position}" + "word" * self.argument_chunks
+        if self.detailed:
+            return {"query": {"text": query, "within": ["docs", "issues"], "least_score": 0.5}}
+        return {"query": query}
 
 
 COMPARED = {
@@ -71,6 +93,7 @@ COMPARED = {
             "result_bytes": 2000,
             "content": True,
         },
+        "20 rounds, 3 calls each, cache counts": {"rounds": 20, "calls": 3, "detailed": True},
     }.items()
 }
 WIDE = {
@@ -122,6 +145,7 @@ class Replay:
         client = getattr(self, f"_{workload.api}")()
         kind = loops.LOOPS[workload.api][0]
         self.loop = kind(self._styled(client), MODELS[workload.api], bool(workload.chunks))
+        self.loop.extra = PARAMETERS[workload.api] if workload.detailed else {}
 
     def rewind(self):
         self._replies = iter(self._workload.replies)
