@@ -215,6 +215,28 @@ def test_a_request_that_the_loop_retries_carries_the_text_again(name, model, cli
     assert len(captured.events) == 1
 
 
+@pytest.mark.parametrize("name", ["chat", "responses", "messages", "converse"])
+def test_a_result_changed_in_place_goes_out_changed_with_its_text(name, model, clients, captured):
+    def shorten(value):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            if value[key] == "a long result":
+                value[key] = "cleared"
+            elif isinstance(value[key], (dict, list)):
+                shorten(value[key])
+
+    def before_request(history):
+        if len(model.requests) == 5:
+            shorten(history)
+        return history
+
+    model.plays(*[calling()] * 3, *(calling(query=query) for query in "abc"), Turn())
+    results = iter(["a long result"] * 3 + ["short"] * 3)
+    with roundtrace.run("clearing", repeats=RepeatGuard()):
+        clients.run(make_loop(clients, name).run(lambda *_: next(results), None, before_request))
+    sent = [(r.text.count("a long result"), r.text.count(NOTICE)) for r in model.requests[3:]]
+    assert sent == [(3, 1), (3, 1), (0, 1), (0, 1)]
+
+
 @pytest.mark.parametrize("name", ["messages", "responses"])
 def test_text_waits_while_only_results_are_allowed(name, model, clients, captured):
     from_code = Turn(calls=[("search", {})], from_code=True)

@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from contextlib import suppress
 
 import pytest
 from support import wire
@@ -13,6 +14,7 @@ from support.wire import Turn
 
 import roundtrace
 from roundtrace._formats.anthropic_messages import MESSAGES
+from roundtrace._formats.base import Fold
 from roundtrace._formats.bedrock_converse import CONVERSE
 from roundtrace._formats.google_generate import GENERATE
 from roundtrace._formats.openai_chat import CHAT
@@ -163,3 +165,36 @@ def test_the_caller_sees_the_same_and_the_round_is_recorded(api, name, model, cl
             )
         assert traced == observe(lambda function: function)
         assert len(captured.rounds) == len(captured.runs) == 1
+
+
+def timeless(span):
+    return {name: value for name, value in span.attributes.items() if "time_to" not in name}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("api", "name"),
+    [(api, name) for api, names in CASES.items() for name in names if STYLES[name].streams],
+)
+def test_skimming_chunks_records_what_reading_them_does(api, name, model, clients):
+    rng, style, fold = random.Random(name), STYLES[name], type(FORMATS[api].fold(False))
+
+    def record(with_content):
+        agent = roundtrace.agent(capture_content=with_content)(use)
+        with roundtrace.testing.capture() as captured, suppress(Exception):
+            clients.run(agent(style, clients.get(style.client), "success", False, [], None))
+        return [timeless(span) for span in captured.spans]
+
+    recorded = [reply for reply in recorded_replies(api) if isinstance(reply, list)][:15]
+    for reply in [
+        sample(api, True),
+        *recorded,
+        *(mutated(sample(api, True), rng) for _ in range(25)),
+    ]:
+        model.plays(Turn(body=[event for event in reply if isinstance(event, dict)]))
+        with_content = rng.random() < 0.5
+        skimmed = record(with_content)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(fold, "skim", Fold.skim)
+            patch.setattr(fold, "is_only_text", Fold.is_only_text)
+            assert skimmed == record(with_content) != []

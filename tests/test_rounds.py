@@ -2,6 +2,9 @@
 
 import asyncio
 import gc
+import gzip
+import json
+import random
 import threading
 import time
 from contextlib import suppress
@@ -12,7 +15,7 @@ import pydantic
 import pytest
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from support import wire
-from support.clients import httpx_of
+from support.clients import httpx_of, settled
 from support.loops import LOOPS, ONE_PER_API, make_loop
 from support.model import Raw
 from support.wire import Turn, calling
@@ -523,6 +526,49 @@ def test_a_reply_that_is_not_json(model, clients, captured):
     with roundtrace.run("proxy"):
         assert clients.get("openai").chat.completions.create(**CHAT) == "<h1>Gateway</h1>"
     assert outcome(captured.rounds[0]) == "error"
+
+
+@pytest.mark.parametrize("encoding", [None, "gzip"])
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_passed_on_undecoded(stream, is_async, encoding, model, clients, captured):
+    reply = wire.chat(Turn(), {**CHAT, "stream_options": {"include_usage": True}}, stream)
+    kind, frames = (
+        wire.encode_stream("chat", reply)
+        if stream
+        else ("application/json", [json.dumps(reply).encode()])
+    )
+    sent = gzip.compress(b"".join(frames)) if encoding else b"".join(frames)
+    model.plays(Raw(200, kind, sent, encoding))
+    create = clients.get("openai", is_async).chat.completions.with_streaming_response.create
+
+    async def read_async():
+        async with create(**CHAT, stream=stream) as response:
+            return [piece async for piece in response.http_response.aiter_raw(7)]
+
+    def read():
+        with create(**CHAT, stream=stream) as response:
+            return list(response.http_response.iter_raw(7))
+
+    pieces = clients.run(settled(roundtrace.agent(read_async if is_async else read)()))
+    assert b"".join(pieces) == sent
+    (round_,) = captured.rounds
+    assert (outcome(round_), round_.attributes["gen_ai.usage.input_tokens"]) == ("answer", 100)
+
+
+def test_a_long_run_is_counted_exactly_while_it_is_open(captured):
+    rng, inputs = random.Random(1), 0
+    with roundtrace.run("long") as run:
+        for done in range(1, 201):
+            usage = roundtrace.Usage(rng.choice([None, 0, 7]), None, rng.choice([None, 0]))
+            with run.round(provider="acme") as round_:
+                round_.finish(usage=usage)
+            inputs += usage.input_tokens or 0
+            if done > 20 and rng.random() < 0.1:
+                assert run.usage == roundtrace.Usage(inputs, None, 0)
+                assert captured.total("roundtrace.rounds") == done
+                assert captured.total("gen_ai.client.inference.usage.input_tokens") == inputs
+    assert captured.runs[0].attributes["roundtrace.run.input_tokens"] == inputs
 
 
 def test_listeners_hear_of_every_round_and_cannot_break_it(model, clients, captured, faults):

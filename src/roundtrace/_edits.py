@@ -3,6 +3,7 @@
 A provider's prompt cache, and Claude's signed thinking, both depend on earlier text not changing.
 """
 
+import marshal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,17 @@ class Edit:
     anchor: Anchor
     text: GuardText
     apart: bool
+    replacement: Sequence[Any] = ()
+    snapshot: tuple[Any, Sequence[Any]] | None = None
+    """A deep copy of the message and its replacement, as others may change either in place."""
+
+    def still_fits(self, messages: Sequence[Any]) -> bool:
+        anchor = self.anchor
+        return (
+            anchor.index < len(messages)
+            and (messages[anchor.index], self.replacement) == self.snapshot
+            and anchor.conversation.anchors[anchor.key] == anchor.ordinal
+        )
 
 
 def anchor_at(conversation: Conversation, messages: Sequence[Any], index: int) -> Anchor:
@@ -47,38 +59,53 @@ def anchor_at(conversation: Conversation, messages: Sequence[Any], index: int) -
     return Anchor(conversation, keys[0], conversation.anchors[keys[0]], index)
 
 
-def locate(format_: Format, anchors: Sequence[Anchor], messages: Sequence[Any]) -> list[Anchor]:
-    """Those of the anchors that are in `messages`, with their indexes brought up to date."""
-    found = []
-    positions: dict[str | None, list[int]] = {}
-    for anchor in anchors:
-        later = anchor.conversation.anchors[anchor.key] - anchor.ordinal
-        if (
-            not later
-            and anchor.index < len(messages)
-            and _key(format_, messages[anchor.index]) == anchor.key
-        ):
-            found.append(anchor)
-            continue
-        if not positions:
+class _Finder:
+    """Finds anchors in one request's messages."""
+
+    def __init__(self, format_: Format, messages: Sequence[Any]) -> None:
+        self.format, self.messages = format_, messages
+        self._positions: dict[str | None, list[int]] = {}
+
+    def finds(self, anchor: Anchor) -> bool:
+        """Brings the anchor's index up to date."""
+        later, messages = anchor.conversation.anchors[anchor.key] - anchor.ordinal, self.messages
+        in_place = not later and anchor.index < len(messages)
+        if in_place and _key(self.format, messages[anchor.index]) == anchor.key:
+            return True
+        if not self._positions:
             for index, message in enumerate(messages):
-                positions.setdefault(_key(format_, message), []).append(index)
-        if later < len(indexes := positions.get(anchor.key, ())):
-            anchor.index = indexes[-1 - later]
-            found.append(anchor)
-    return found
+                self._positions.setdefault(_key(self.format, message), []).append(index)
+        if later >= len(indexes := self._positions.get(anchor.key, ())):
+            return False
+        anchor.index = indexes[-1 - later]
+        return True
+
+
+def locate(format_: Format, anchor: Anchor, messages: Sequence[Any]) -> bool:
+    """Whether the anchor is in `messages`. If so, its index is up to date."""
+    return _Finder(format_, messages).finds(anchor)
 
 
 def apply(
     format_: Format, edits: Sequence[Edit], messages: Sequence[Any]
 ) -> tuple[list[Any], list[Edit]]:
     """A copy of `messages` with the edits whose anchors are in it, and those edits."""
-    by_anchor = {edit.anchor: edit for edit in edits}
-    present = sorted(locate(format_, list(by_anchor), messages), key=lambda anchor: -anchor.index)
+    finder = _Finder(format_, messages)
+    applied = [edit for edit in edits if edit.still_fits(messages) or _redo(edit, finder)]
+    replacements = {edit.anchor.index: edit.replacement for edit in applied}
     edited = list(messages)
-    for anchor in present:  # from the end, so that insertions move nothing still to come
-        edit = by_anchor[anchor]
-        edited[anchor.index : anchor.index + 1] = format_.attach(
-            edited[anchor.index], edit.text, apart=edit.apart
-        )
-    return edited, [by_anchor[anchor] for anchor in present]
+    for index in sorted(replacements, reverse=True):  # so that insertions move nothing to come
+        edited[index : index + 1] = replacements[index]
+    return edited, applied
+
+
+def _redo(edit: Edit, finder: _Finder) -> bool:
+    if not finder.finds(edit.anchor):
+        return False
+    message = finder.messages[edit.anchor.index]
+    edit.replacement = finder.format.attach(message, edit.text, apart=edit.apart)
+    try:
+        edit.snapshot = marshal.loads(marshal.dumps((message, edit.replacement)))
+    except ValueError:  # not plain data, in which a change could go unnoticed
+        edit.snapshot = None
+    return True

@@ -37,8 +37,6 @@ class Call:
     key: int | None = None
     """Its identity for the repeat guard; None if it does not count."""
     repeat_count: int | None = None
-    claimed: bool = False
-    """A decorated tool ran it, so it has an exact span and needs no inferred one."""
     failed: bool = False
     """Its failure has been counted, and the loop's retries of it add no more."""
 
@@ -57,18 +55,26 @@ class Ledger:
 
     def __init__(self, run: "RunState", repeats: RepeatTracker) -> None:
         self.total = 0
-        self.has_model_calls = False
         self.ids_are_unique = True
         self.conversations = Conversations()
         self.open: dict[Call, None] = {}
+        self._unclaimed: dict[Call, None] = {}
+        """Those that no decorated tool has run, and that therefore need an inferred span."""
+        self._latest_round = -1
         self._run = run
         self._repeats = repeats
         self._by_id: dict[str, Call | None] = {}
         """Every id so far; None once it is answered."""
 
+    @property
+    def has_model_calls(self) -> bool:
+        return self._latest_round >= 0
+
     def expect_result(self, call: Call) -> None:
         self.total += 1
-        self.open[call], self.has_model_calls = None, True
+        self.open[call] = self._unclaimed[call] = None
+        if call.round_index > self._latest_round:
+            self._latest_round = call.round_index
         if call.id is None or call.id in self._by_id:
             self.ids_are_unique = False
         if call.id:
@@ -79,21 +85,31 @@ class Ledger:
 
         Among equals, it is the first of the latest round's. One already run may be run again.
         """
-        calls = [call for call in self.open if call.name == name and call.round_index > after_round]
-        unchanged = (
-            call for call in calls if not call.claimed and given_as_asked(call.arguments, arguments)
+        best = self._unchanged(name, arguments, after_round) or self._closest(
+            [call for call in self.open if call.name == name and call.round_index > after_round],
+            arguments,
         )
-        best = max(
-            unchanged, key=lambda call: (len(call.arguments), call.round_index), default=None
-        )
-        best = best or self._closest(calls, arguments)
         if best is not None:
-            best.claimed = True
+            self._unclaimed.pop(best, None)
+        return best
+
+    def _unchanged(self, name: str, arguments: Mapping[str, Any], after_round: int) -> Call | None:
+        best, best_rank = None, (-1, -1)
+        for call in self._unclaimed:
+            if (
+                call.name == name
+                and call.round_index > after_round
+                and given_as_asked(call.arguments, arguments)
+                and (rank := (len(call.arguments), call.round_index)) > best_rank
+            ):
+                best, best_rank = call, rank
+                if rank == (len(arguments), self._latest_round):  # none can be better
+                    break
         return best
 
     def _closest(self, calls: list[Call], arguments: Mapping[str, Any]) -> Call | None:
         ranks = {
-            call: (agreement(call.arguments, arguments), not call.claimed, call.round_index)
+            call: (agreement(call.arguments, arguments), call in self._unclaimed, call.round_index)
             for call in calls
         }
         best = max(ranks, key=ranks.__getitem__, default=None)
@@ -207,8 +223,9 @@ class Ledger:
         del self.open[call]
         if call.id:
             self._by_id[call.id] = None
-        if call.claimed:
+        if call not in self._unclaimed:
             return
+        del self._unclaimed[call]
         failed = result.failed
         outcome: ToolOutcome = "unknown" if failed is None else "error" if failed else "ok"
         span = ToolSpan(self._run, call, self._run.context, outcome)

@@ -141,7 +141,7 @@ class Steering:
 
     def _batch_in(self, conversation: Conversation | None, request: Request) -> Batch | None:
         batch, messages = conversation and conversation.batch, request.messages
-        if not (conversation and batch and locate(conversation.format, [batch.anchor], messages)):
+        if not (conversation and batch and locate(conversation.format, batch.anchor, messages)):
             return None
         # A summary may quote the results too, but it offers no tools and ends in its own question.
         is_loops = request.tools or request.server_held or batch.anchor.index == len(messages) - 1
@@ -218,7 +218,7 @@ class Steering:
     def attach_to_history(self, conversation: Conversation, request: Request) -> list[Any]:
         """`request.messages` with all our text, which from now on is the caller's to resend."""
         format_, batch = conversation.format, conversation.batch
-        if batch and locate(format_, [batch.anchor], request.messages):
+        if batch and locate(format_, batch.anchor, request.messages):
             self._deliver(conversation, batch, request, into_history=True)
         own = [edit for edit in self._edits if edit.anchor.conversation is conversation]
         messages, applied = apply(format_, own, request.messages)

@@ -43,6 +43,7 @@ class Raw:
     status: int
     content_type: str
     content: bytes
+    encoding: str | None = None
 
 
 class QuietServer(ThreadingHTTPServer):
@@ -72,9 +73,11 @@ class QuietHandler(BaseHTTPRequestHandler):
     def read_body(self):
         return self.rfile.read(int(self.headers.get("content-length", 0)))
 
-    def send_whole(self, status, content_type, content, declared_length=None):
+    def send_whole(self, status, content_type, content, declared_length=None, encoding=None):
         self.send_response(status)
         self.send_header("content-type", content_type)
+        if encoding:
+            self.send_header("content-encoding", encoding)
         self.send_header("content-length", str(declared_length or len(content)))
         self.send_header("x-request-id", "request_1")
         self.end_headers()
@@ -130,7 +133,9 @@ class _Handler(QuietHandler):
             return self.send_error_body(Turn(status=400, error={"message": repr(problem)}))
         turn = model.next_turn(received)
         if isinstance(turn, Raw):
-            return self.send_whole(turn.status, turn.content_type, turn.content)
+            return self.send_whole(
+                turn.status, turn.content_type, turn.content, None, turn.encoding
+            )
         if turn.status != 200:
             return self.send_error_body(turn)
         stream = body.get("stream") or bool(re.search(r":stream|-stream$", path))

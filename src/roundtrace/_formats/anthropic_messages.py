@@ -53,7 +53,7 @@ _USAGE_KEYS = (
     "cache_creation_input_tokens",
 )
 _TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
-_TEXT_OF = {"text_delta": "text", "thinking_delta": "thinking"}
+_PIECE_OF = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _FAILURES = ("server_timeout", "schema_enforcement_failed")
 
 
@@ -267,22 +267,24 @@ class _MessagesFold(Fold):
         self._usage: dict[str, Any] = {}
         self._blocks: dict[int | None, dict[str, Any]] = {}
         self._pieces: dict[int | None, list[str]] = {}
+        self._taking_arguments: set[int | None] = set()
+        self._skipped: type | None = None
+        """The SDK's class for a delta, while none can hold anything that we keep."""
 
     def is_only_text(self, event: bytes) -> bool:
-        return event.startswith(b"event: content_block_delta") and b'"partial_json"' not in event
+        return event.startswith(b"event: content_block_delta") and event.find(b'"partial_json"') < 0
 
     def skim(self, chunk: Any) -> bool:
+        if type(chunk) is self._skipped:
+            return True
         try:
-            delta = chunk.__dict__["delta"].__dict__  # a model's attributes are slower to read
-            kind = delta["type"]
-            if kind in _TEXT_OF and self.has_output:
-                if not self.keep_text:
-                    return True
-                piece = delta[_TEXT_OF[kind]]
-            else:
-                piece = delta["partial_json"]
-            if type(piece) is str:
-                self._pieces[chunk.index].append(piece)
+            own = chunk.__dict__  # a model's attributes are slower to read
+            delta = own["delta"].__dict__
+            key = _PIECE_OF[delta["type"]]
+            if key != "partial_json" and not self.keep_text:
+                return False
+            if type(delta[key]) is str:
+                self._pieces[own["index"]].append(delta[key])
                 return True
         except Exception:
             return False
@@ -299,17 +301,21 @@ class _MessagesFold(Fold):
             if piece and isinstance(piece, str):
                 self.has_output = True
                 self._pieces.setdefault(count(event.get("index")), []).append(piece)
+            is_own_class = type(chunk).__name__.endswith("ContentBlockDeltaEvent")
+            if is_own_class and self.has_output and not (self.keep_text or self._taking_arguments):
+                self._skipped = type(chunk)
         elif kind == "content_block_start":
             self._start_block(count(event.get("index")), view(event.get("content_block")))
         elif kind == "content_block_stop":
-            block = self._blocks.get(count(event.get("index")), {})
+            block = self._blocks.get(index := count(event.get("index")), {})
+            self._taking_arguments.discard(index)
             if block.get("input") == "":
                 block["input"] = {}
         elif kind == "message_start":
             message = view(event.get("message"))
             self._take(message, message.get("usage"))
-            for index, block in enumerate(items(message.get("content"))):
-                self._blocks[index] = dict(view(block))
+            for at, block in enumerate(items(message.get("content"))):
+                self._blocks[at] = dict(view(block))
         elif kind == "message_delta":
             self._take(view(event.get("delta")), event.get("usage"))
             self.finished = "stop_reason" in self._message
@@ -327,6 +333,9 @@ class _MessagesFold(Fold):
         block = self._blocks[index] = dict(fields)
         if block.get("name") or block.get("text"):
             self.has_output = True
+        if block.get("type") not in ("text", "thinking"):
+            self._skipped = None
+            self._taking_arguments.add(index)
         if block.get("input") == {}:
             block["input"] = ""  # until the block stops, the arguments are still to come
         if block.get("type") == "fallback":

@@ -88,6 +88,8 @@ def parameters(body: Fields, names: Mapping[str, str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key in filter(names.__contains__, body):
         name, value = names[key], body[key]
+        if value is None:
+            continue
         if name == "gen_ai.request.stop_sequences":
             stops = [value] if isinstance(value, str) else items(value)
             if stops := [stop for stop in stops if isinstance(stop, str)]:

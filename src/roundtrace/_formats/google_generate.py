@@ -94,8 +94,8 @@ def _with(value: Any, key: str, new: Any) -> Any:
 
 
 def _name(value: Any) -> str | None:
-    name = short(value.value if isinstance(value, Enum) else value)
-    return None if name is None or name.endswith("_UNSPECIFIED") else name
+    name = value and short(value.value if isinstance(value, Enum) else value)
+    return None if not name or name.endswith("_UNSPECIFIED") else name
 
 
 def _is_content(message: Any) -> bool:
@@ -359,16 +359,6 @@ class _Candidate:
 _has_value = itemgetter(1)
 
 
-def _is_more_text(chunk: Any) -> bool:
-    """The usual chunk, in the SDK's model."""
-    try:
-        (candidate,) = chunk.candidates
-        (part,) = candidate.content.parts
-        return part.text is not None and candidate.finish_reason is None
-    except (AttributeError, TypeError, ValueError):
-        return False
-
-
 class _GenerateFold(Fold):
     def __init__(self, keep_text: bool) -> None:
         super().__init__(keep_text)
@@ -377,14 +367,37 @@ class _GenerateFold(Fold):
         self._last_usage: Any = None
         self._candidates: dict[int, _Candidate] = {}
 
+    def skim(self, chunk: Any) -> bool:
+        try:
+            own = chunk.__dict__  # a model's attributes are slower to read
+            (candidate,) = own["candidates"]
+            candidate = candidate.__dict__
+            (part,) = candidate["content"].__dict__["parts"]
+            piece, usage = part.text, own["usage_metadata"]
+            if candidate["finish_reason"] or candidate["grounding_metadata"]:
+                return False
+            if not (piece and self.has_output):
+                return False
+            if usage is not None:
+                if usage.__pydantic_fields_set__ != self._last_usage.__pydantic_fields_set__:
+                    return False
+                self._last_usage = usage
+            if self.keep_text:
+                self._candidates[candidate["index"] or 0].add_text(piece, bool(part.thought))
+        except Exception:
+            return False
+        return True
+
+    def _usage_so_far(self) -> dict[str, Any]:
+        """Counts are cumulative, but a later chunk may leave one out."""
+        last = _fields(self._last_usage)
+        return {**last, **self._usage, **dict(filter(_has_value, last.items()))}
+
     def add(self, chunk: Any) -> None:
         fields = _fields(chunk)
         if (usage := fields.get("usage_metadata")) is not None:
-            # Counts are cumulative, but a later chunk may leave one out.
-            self._usage.update(filter(_has_value, _fields(usage).items()))
+            self._usage = dict(filter(_has_value, self._usage_so_far().items()))
             self._last_usage = usage
-        if self.has_output and not self.keep_text and _is_more_text(chunk):
-            return
         for key in ("response_id", "model_version", "prompt_feedback", "error"):
             if value := fields.get(key):
                 self._body[key] = value
@@ -411,7 +424,7 @@ class _GenerateFold(Fold):
 
     def reply(self) -> Reply:
         candidates = [state.body() for _, state in sorted(self._candidates.items())]
-        usage = {**_fields(self._last_usage), **self._usage}  # the last one's zeros count too
+        usage = self._usage_so_far()
         reply = GENERATE.reply({**self._body, "candidates": candidates, "usage_metadata": usage})
         reply.complete = reply.complete and len(reply.finish_reasons) == len(candidates)
         return reply

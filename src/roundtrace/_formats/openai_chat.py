@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import starmap
+from operator import attrgetter
 from typing import Any
 
 from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolCall, ToolResult
@@ -62,7 +63,7 @@ _USAGE_KEYS = (
 )
 _TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
 _TELLING_FIELD = re.compile(
-    rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)|\[DONE]'
+    rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
 )
 _OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
@@ -232,13 +233,15 @@ class _Choice:
         return {"message": message, "finish_reason": self.finish_reason}
 
 
+_finish_reason_of = attrgetter("finish_reason")
+
+
 class _ChatFold(Fold):
     def __init__(self, keep_text: bool) -> None:
         super().__init__(keep_text)
         self._body: dict[str, Any] = {}
         self._choices: dict[int, _Choice] = {}
-        self._text: list[str] | None = None
-        """The first choice's text, once its output has begun."""
+        self._skips_text = False
 
     def skim(self, chunk: Any) -> bool:
         try:
@@ -246,24 +249,19 @@ class _ChatFold(Fold):
             (choice,) = own["choices"]
             choice = choice.__dict__
             delta = choice["delta"].__dict__
-            if (
-                self._text is None
-                or choice["finish_reason"]
-                or choice["index"]
-                or delta["refusal"]
-                or own["usage"]
-            ):
+            if choice["finish_reason"] or own["usage"] or delta["refusal"]:
                 return False
-            piece = delta["content"]
             if delta["tool_calls"]:
-                return not piece and self._choices[0].skim_arguments(*delta["tool_calls"])
+                state = self._choices[choice["index"]]
+                return not delta["content"] and state.skim_arguments(*delta["tool_calls"])
+            if self._skips_text and delta["content"]:
+                return True
+            if self.keep_text and type(delta["content"]) is str and delta["content"]:
+                self._choices[choice["index"]].texts["content"].append(delta["content"])
+                return True
         except Exception:
             return False
-        if not piece or type(piece) is not str:
-            return False
-        if self.keep_text:
-            self._text.append(piece)
-        return True
+        return False
 
     def add(self, chunk: Any) -> bool:
         fields = view(chunk)
@@ -277,7 +275,7 @@ class _ChatFold(Fold):
         return False
 
     def is_only_text(self, event: bytes) -> bool:
-        return not _TELLING_FIELD.search(event)
+        return not _TELLING_FIELD.search(event) and event.find(b"[DONE]") < 0
 
     def _take_header(self, fields: Fields) -> None:
         for key in ("id", "model", "service_tier", "error"):
@@ -290,7 +288,7 @@ class _ChatFold(Fold):
         index = count(choice.get("index")) or 0
         state = self._choices.get(index) or self._choices.setdefault(index, _Choice())
         state.finish_reason = text(choice.get("finish_reason")) or state.finish_reason
-        self.finished = all(known.finish_reason for known in self._choices.values())
+        self.finished = all(map(_finish_reason_of, self._choices.values()))
         for key in _TEXT_KEYS:
             if piece := delta.get(key):
                 self.has_output = True
@@ -302,8 +300,7 @@ class _ChatFold(Fold):
             state.add_call({"function": legacy})
         if (state.calls and state.calls[-1].name) or delta.get("audio"):
             self.has_output = True
-        if self.has_output and not index:
-            self._text = state.texts.setdefault("content", [])
+        self._skips_text = self.has_output and not self.keep_text
 
     def reply(self) -> Reply:
         choices = [choice.body() for _, choice in sorted(self._choices.items())]

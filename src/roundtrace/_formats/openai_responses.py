@@ -48,8 +48,9 @@ _ARGUMENTS_OF = {
     "apply_patch_call": "operation",
     "tool_search_call": "arguments",
 }
+_TEXT_DELTA = "response.output_text.delta"
 # A finished item brings all of these again.
-_REPEATED_LATER = ("response.output_text.delta", "response.function_call_arguments.delta")
+_REPEATED_LATER = (_TEXT_DELTA, "response.function_call_arguments.delta")
 _REPEATED_LATER_AS_BYTES = tuple(f"event: {kind}".encode() for kind in _REPEATED_LATER)
 _FINISH_REASONS = {"content_filter": "content_filter", "steered": "stop"}
 
@@ -209,11 +210,15 @@ class _ResponsesFold(Fold):
         return event.startswith(_REPEATED_LATER_AS_BYTES)
 
     def skim(self, chunk: Any) -> bool:
-        return (
-            self.has_output
-            and not self.keep_text
-            and getattr(chunk, "type", None) in _REPEATED_LATER
-        )
+        try:
+            own = chunk.__dict__  # a model's attributes are slower to read
+            if not self.has_output or own["type"] not in _REPEATED_LATER:
+                return False
+            if self.keep_text and own["type"] == _TEXT_DELTA and type(own["delta"]) is str:
+                self._unfinished_text.append(own["delta"])
+        except Exception:
+            return False
+        return True
 
     def add(self, chunk: Any) -> None:
         event = view(chunk)
@@ -222,7 +227,7 @@ class _ResponsesFold(Fold):
             self.has_output = True
             if kind == "response.refusal.delta":
                 self._refusing = True
-            elif self.keep_text and kind == "response.output_text.delta" and text(delta):
+            elif self.keep_text and kind == _TEXT_DELTA and text(delta):
                 self._unfinished_text.append(delta)
         elif response := view(event.get("response")):
             self._response = dict(response)

@@ -4,7 +4,9 @@ import base64
 import json
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._safety import contained, report_fault
@@ -14,9 +16,10 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 
 def parsed(data: bytes) -> Any:
-    with suppress(ValueError, RecursionError):  # the caller's own parser will tell them
+    try:
         return json.loads(data)
-    return None
+    except (ValueError, RecursionError):  # the caller's own parser will tell them
+        return None
 
 
 class Reader(ABC):
@@ -72,15 +75,46 @@ class WholeBody(Reader):
         return True
 
 
+class Compressed(Reader):
+    """For a caller that takes an httpx response's bytes undecoded. They are read at the end."""
+
+    def __init__(self, exchange: Exchange, reader: Reader, response: Any) -> None:
+        self._round, self._reader = exchange.round, reader
+        kind: Callable[..., Any] = type(response)
+        self._decoded = partial(kind, 200, headers=response.headers)
+        self._pieces: list[bytes] = []
+
+    def read(self, item: bytes) -> bool:
+        self._pieces.append(item)
+        return True
+
+    def flush(self) -> bytes:
+        with suppress(Exception):  # damaged, so that the reply is incomplete
+            self._reader.read(self._decoded(content=b"".join(self._pieces)).content)
+        self._reader.flush()
+        self._round.first_output_at = None  # unknown
+        return b""
+
+
 class ServerSentEvents(Reader):
     def __init__(self, exchange: Exchange) -> None:
         self._chunks = Chunks(exchange)
         self._hides = exchange.hides_usage
         self._buffer = bytearray()
+        self._fold = self._chunks.fold
+        self._skips_text = False
+
+    def skim(self, item: bytes) -> bool:
+        # One whole event, as servers usually flush them.
+        return (
+            self._skips_text
+            and not self._buffer
+            and item.find(b"\n\n") == len(item) - 2 > 0
+            and item.find(b"\r") < 0
+            and self._fold.is_only_text(item)
+        )
 
     def read(self, item: bytes) -> bool | bytes:
-        if not self._buffer and item.find(b"\n\n") == len(item) - 2 > 0 and b"\r" not in item:
-            return self._read_event(item)  # one whole event, as servers usually flush them
         buffer, shown, start = self._buffer, [], 0
         searched = max(len(buffer) - 3, 0)
         buffer += item
@@ -98,8 +132,9 @@ class ServerSentEvents(Reader):
         return event if self._read_event(event) and self._hides else b""
 
     def _read_event(self, event: bytes) -> bool:
-        fold = self._chunks.fold
-        if fold.has_output and not fold.keep_text and fold.is_only_text(event):
+        fold = self._fold
+        self._skips_text = fold.has_output and not fold.keep_text
+        if self._skips_text and fold.is_only_text(event):
             return True
         lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
         if lines and lines[0].strip() == b"[DONE]":  # the SDK reads no further

@@ -21,6 +21,7 @@ from .sending import Call, sending, sending_async
 from .streams import Watch, watch_response
 
 _MAPPINGS = (dict, Mapping)  # the first is quicker to test
+_PLACEHOLDERS = ("Omit", "NotGiven")
 _PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
 
 
@@ -37,7 +38,6 @@ class Sdk(ABC):
         return None
 
     def patch(self, module: ModuleType) -> None:
-        self._placeholders = frozenset({module.Omit, module.NotGiven})
         for client, wrap, is_async in ("Sync", sending, False), ("Async", sending_async, True):
             wrapper = wrap(self._intercept, partial(_follow, is_async))
             replace_method(module, f"{client}APIClient.request", wrapper)
@@ -64,7 +64,7 @@ class Sdk(ABC):
 
         drained = {}
         if not _PLAIN.issuperset(map(type, body.values())):
-            body = {k: v for k, v in body.items() if type(v) not in self._placeholders}
+            body = {k: v for k, v in body.items() if type(v).__name__ not in _PLACEHOLDERS}
             drained = _drain(body, format_)
         exchange, changes = begin(run, format_, body, endpoint, stream)
         parsed = exchange if callable(options.get("post_parser")) and not stream else None

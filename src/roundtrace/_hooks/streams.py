@@ -8,7 +8,7 @@ from typing import Any
 
 from .._context import adopt
 from .exchange import Exchange
-from .readers import AwsEvents, Reader, ServerSentEvents, WholeBody, parsed
+from .readers import AwsEvents, Compressed, Reader, ServerSentEvents, WholeBody, parsed
 
 
 class Watch:
@@ -130,12 +130,19 @@ def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
     is_aws = "amazon.eventstream" in response.headers.get("content-type", "")
     reader = ((AwsEvents if is_aws else ServerSentEvents) if stream else WholeBody)(exchange)
     watch = Watch(exchange)
-    method, iterate = (
-        ("aiter_bytes", watch.iterate_async) if is_async else ("iter_bytes", watch.iterate)
-    )
-    original = getattr(response, method)
-    watch.override(
-        response, method, lambda *args, **kwargs: iterate(original(*args, **kwargs), reader)
-    )
+    prefix, iterate = ("a", watch.iterate_async) if is_async else ("", watch.iterate)
+    decoded, raw = getattr(response, f"{prefix}iter_bytes"), getattr(response, f"{prefix}iter_raw")
+
+    def iter_bytes(*args: Any, **kwargs: Any) -> Any:
+        vars(response).pop(f"{prefix}iter_raw", None)  # which it reads through
+        return iterate(decoded(*args, **kwargs), reader)
+
+    def iter_raw(*args: Any, **kwargs: Any) -> Any:
+        if "content-encoding" in response.headers:
+            return iterate(raw(*args, **kwargs), Compressed(exchange, reader, response))
+        return iterate(raw(*args, **kwargs), reader)
+
+    watch.override(response, f"{prefix}iter_bytes", iter_bytes)
+    watch.override(response, f"{prefix}iter_raw", iter_raw)
     (watch.end_on_aclose if is_async else watch.end_on_close)(response)
     watch.end_on_drop(response)
