@@ -117,7 +117,8 @@ class Round:
             self.active_at = self.finished_at or self.active_at
             if reply.error_code or not (reply.complete or abandoned):
                 self.error_type = reply.error_code or "incomplete_reply"
-        self.seconds = max(self.active_at - self.started_at, 0) / 1e9
+        if self.active_at > self.started_at:  # the clock can be set back
+            self.seconds = (self.active_at - self.started_at) / 1e9
         outcome = self.outcome = _outcome(reply, self.error_type)
         try:
             try:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class ToolSpan:
     """The span and the metrics of one tool call. One that is `inferred` has its outcome at once."""
 
+    __slots__ = ("_call", "_inferred", "_instruments", "_run", "_span", "_started_at", "context")
+
     def __init__(
         self, run: "RunState", call: "Call", parent: Context, inferred: ToolOutcome | None = None
     ) -> None:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import starmap
-from operator import attrgetter
 from typing import Any
 
 from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolCall, ToolResult
@@ -61,6 +60,7 @@ _USAGE_KEYS = (
     "prompt_tokens_details",
     "completion_tokens_details",
 )
+_HEADER_KEYS = ("id", "model", "service_tier", "usage", "error")
 _TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
 _TELLING_FIELD = re.compile(
     rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
@@ -233,9 +233,6 @@ class _Choice:
         return {"message": message, "finish_reason": self.finish_reason}
 
 
-_finish_reason_of = attrgetter("finish_reason")
-
-
 class _ChatFold(Fold):
     def __init__(self, keep_text: bool) -> None:
         super().__init__(keep_text)
@@ -254,9 +251,12 @@ class _ChatFold(Fold):
             if delta["tool_calls"]:
                 state = self._choices[choice["index"]]
                 return not delta["content"] and state.skim_arguments(*delta["tool_calls"])
-            if self._skips_text and delta["content"]:
-                return True
-            if self.keep_text and type(delta["content"]) is str and delta["content"]:
+            if self._skips_text:
+                if delta["content"]:
+                    return True
+                # Reasoning, which the SDK has no field for.
+                return bool(choice["delta"].__pydantic_extra__) and not delta["function_call"]
+            if type(delta["content"]) is str and delta["content"]:
                 self._choices[choice["index"]].texts["content"].append(delta["content"])
                 return True
         except Exception:
@@ -264,38 +264,34 @@ class _ChatFold(Fold):
         return False
 
     def add(self, chunk: Any) -> bool:
-        fields = view(chunk)
-        self._take_header(fields)
+        fields, body = view(chunk), self._body
+        for key in _HEADER_KEYS:
+            if value := fields.get(key):
+                body[key] = value
+        if "x_groq" in fields and not fields.get("usage"):
+            body["usage"] = view(fields["x_groq"]).get("usage") or body.get("usage")
         choices = items(fields.get("choices"))
-        for choice in map(view, choices):
-            self._take_choice(choice, view(choice.get("delta")))
-        if usage := fields.get("usage"):
-            self._body["usage"] = usage
-            return not choices
-        return False
+        for choice in choices:
+            self._take_choice(view(choice))
+        return not choices and bool(fields.get("usage"))
 
     def is_only_text(self, event: bytes) -> bool:
         return not _TELLING_FIELD.search(event) and event.find(b"[DONE]") < 0
 
-    def _take_header(self, fields: Fields) -> None:
-        for key in ("id", "model", "service_tier", "error"):
-            if fields.get(key):
-                self._body[key] = fields[key]
-        if "x_groq" in fields and (usage := view(fields["x_groq"]).get("usage")):
-            self._body["usage"] = usage
-
-    def _take_choice(self, choice: Fields, delta: Fields) -> None:
-        index = count(choice.get("index")) or 0
-        state = self._choices.get(index) or self._choices.setdefault(index, _Choice())
-        state.finish_reason = text(choice.get("finish_reason")) or state.finish_reason
-        self.finished = all(map(_finish_reason_of, self._choices.values()))
-        for key in _TEXT_KEYS:
-            if piece := delta.get(key):
-                self.has_output = True
-                if (self.keep_text or key == "refusal") and isinstance(piece, str):
-                    state.texts.setdefault(key, []).append(piece)
-        for fragment in items(delta.get("tool_calls")):
-            state.add_call(view(fragment))
+    def _take_choice(self, choice: Fields) -> None:
+        index, delta = count(choice.get("index")) or 0, view(choice.get("delta"))
+        if (state := self._choices.get(index)) is None:
+            state, self.finished = self._choices.setdefault(index, _Choice()), False
+        if reason := choice.get("finish_reason"):
+            state.finish_reason = text(reason) or state.finish_reason
+            self.finished = all(known.finish_reason for known in self._choices.values())
+        for key in filter(delta.get, _TEXT_KEYS):
+            self.has_output = True
+            if (self.keep_text or key == "refusal") and isinstance(delta[key], str):
+                state.texts.setdefault(key, []).append(delta[key])
+        if fragments := delta.get("tool_calls"):
+            for fragment in items(fragments):
+                state.add_call(view(fragment))
         if legacy := delta.get("function_call"):
             state.add_call({"function": legacy})
         if (state.calls and state.calls[-1].name) or delta.get("audio"):

@@ -3,7 +3,6 @@
 import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from .._context import adopt
@@ -19,7 +18,7 @@ class Watch:
         self._round = exchange.round
         self._round.idle = True
         self._overridden: list[tuple[weakref.ref[Any], str]] = []
-        self._finalizers: list[Any] = []
+        self._finalizer: Any = None
 
     def iterate(self, source: Iterable[Any], reader: Reader) -> Iterator[Any]:
         round_, skim, now = self._round, reader.skim, time.time_ns
@@ -96,9 +95,8 @@ class Watch:
         self.override(owner, "aclose", aclose)
 
     def end_on_drop(self, stream: object) -> None:
-        finalizer = weakref.finalize(stream, self._dropped)
-        finalizer.atexit = False  # our own exit handler runs while the exporters still work
-        self._finalizers.append(finalizer)
+        self._finalizer = weakref.finalize(stream, self._dropped)
+        self._finalizer.atexit = False  # our own exit handler runs while the exporters still work
 
     def _closed(self) -> None:
         # An SDK closes the response during a read, just before it reports the end or an error.
@@ -109,12 +107,11 @@ class Watch:
         self._end(GeneratorExit())
 
     def _end(self, error: BaseException | None) -> None:
-        for finalizer in self._finalizers:
-            finalizer.detach()
+        if self._finalizer:
+            self._finalizer.detach()
         while self._overridden:
             owner, method = self._overridden.pop()
-            with suppress(AttributeError):
-                delattr(owner(), method)
+            getattr(owner(), "__dict__", {}).pop(method, None)
         if error is None:
             self._exchange.finish()
         elif not self._exchange.keep_for_polling():
