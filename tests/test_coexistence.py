@@ -12,7 +12,9 @@ from opentelemetry.instrumentation.google_genai import GoogleGenAiSdkInstrumento
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.util.genai.handler import TelemetryHandler
 from support.clients import settled
+from support.examples import provider_environment
 from support.loops import make_loop
+from support.receiver import run_program
 from support.wire import Turn, calling
 
 import roundtrace
@@ -146,3 +148,18 @@ def test_the_official_google_package_keeps_the_calls_that_we_do_not_see(model, c
         "generate_content",
         "interactions.create",
     ]
+
+
+def test_a_bedrock_stream_that_the_official_package_has_already_wrapped(model):
+    source = """
+        import boto3, roundtrace
+        from opentelemetry.instrumentation.genai.bedrock import BedrockInstrumentor
+
+        BedrockInstrumentor().instrument()
+        with roundtrace.run("second") as run:
+            messages = [{"role": "user", "content": [{"text": "Hi"}]}]
+            reply = boto3.client("bedrock-runtime").converse_stream(modelId="m", messages=messages)
+            print(list(reply["stream"])[-1]["metadata"]["usage"]["inputTokens"])
+        print(run.usage.input_tokens)
+    """
+    assert run_program(source, env=provider_environment(model.url)).stdout == "100\n100\n"

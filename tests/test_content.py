@@ -204,3 +204,11 @@ def test_awkward_values_export_within_the_limits(make, captured):
     assert len(encoded) < 2 * 300 * 1024
     assert NOISE[:50].encode() not in encoded
     assert encoded.count(b"gen_ai.tool.call.") == 2
+
+
+def test_a_round_that_outlives_its_run_keeps_its_content(captured):
+    with roundtrace.run("early", capture_content=True) as run:
+        pass
+    with run.round(provider="acme", input="Late."):
+        pass
+    assert captured.rounds[0].attributes[INPUT][0]["parts"][0]["content"] == "Late."

@@ -167,6 +167,14 @@ def test_the_caller_sees_the_same_and_the_round_is_recorded(api, name, model, cl
         assert len(captured.rounds) == len(captured.runs) == 1
 
 
+def with_a_late_second_choice(chunks):
+    """It starts in plain text after the first choice's output has begun, and never finishes."""
+    second = copy.deepcopy(chunks[2])
+    for choice in second.get("choices") or second.get("candidates") or ():
+        choice["index"] = 1
+    return [*chunks[:3], second, *(chunk for chunk in chunks[3:] if chunk.get("choices") != [])]
+
+
 def timeless(span):
     return {name: value for name, value in span.attributes.items() if "time_to" not in name}
 
@@ -185,12 +193,10 @@ def test_skimming_chunks_records_what_reading_them_does(api, name, model, client
             clients.run(agent(style, clients.get(style.client), "success", False, [], None))
         return [timeless(span) for span in captured.spans]
 
+    whole = sample(api, True)
     recorded = [reply for reply in recorded_replies(api) if isinstance(reply, list)][:15]
-    for reply in [
-        sample(api, True),
-        *recorded,
-        *(mutated(sample(api, True), rng) for _ in range(25)),
-    ]:
+    damaged = [mutated(whole, rng) for _ in range(25)]
+    for reply in [whole, *[with_a_late_second_choice(whole)] * 4, *recorded, *damaged]:
         model.plays(Turn(body=[event for event in reply if isinstance(event, dict)]))
         with_content = rng.random() < 0.5
         skimmed = record(with_content)

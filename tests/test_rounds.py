@@ -550,7 +550,9 @@ def test_a_reply_passed_on_undecoded(stream, is_async, encoding, model, clients,
         with create(**CHAT, stream=stream) as response:
             return list(response.http_response.iter_raw(7))
 
-    pieces = clients.run(settled(roundtrace.agent(read_async if is_async else read)()))
+    pieces = clients.run(
+        settled(roundtrace.agent(read_async if is_async else read, stream_usage=True)())
+    )
     assert b"".join(pieces) == sent
     (round_,) = captured.rounds
     assert (outcome(round_), round_.attributes["gen_ai.usage.input_tokens"]) == ("answer", 100)

@@ -106,6 +106,18 @@ def test_identity_of_awkward_arguments():
     assert identity("t", {"connection": object()}) is None
 
 
+def test_a_cyclic_argument_is_walked_once():
+    class Counted:
+        visits = 0
+
+        def isoformat(self):
+            self.visits += 1
+
+    cyclic = {"a": Counted()}
+    cyclic["parent"] = cyclic
+    assert (identity("t", cyclic), cyclic["a"].visits) == (None, 1)
+
+
 @pytest.mark.parametrize(
     ("guard", "expected"),
     [

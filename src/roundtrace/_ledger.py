@@ -70,6 +70,11 @@ class Ledger:
     def has_model_calls(self) -> bool:
         return self._latest_round >= 0
 
+    def own_call(self, name: str, arguments: Mapping[str, Any]) -> Call:
+        """The application's own call of a tool, not one that we saw the model ask for."""
+        self.total += 1
+        return Call(name, name, arguments, time.time_ns())
+
     def expect_result(self, call: Call) -> None:
         self.total += 1
         self.open[call] = self._unclaimed[call] = None

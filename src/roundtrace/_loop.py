@@ -88,8 +88,8 @@ class Loop:
         return history
 
     def round_ended(self, round_: Round) -> None:
-        placement, reply = self.unfinished.pop(round_, None), round_.reply
-        if placement and reply.complete and not reply.error_code:
+        placement, reply = self.unfinished.pop(round_), round_.reply
+        if reply.complete and not reply.error_code:
             self._register_calls(round_, placement, reply, reply.tool_calls)
 
     def register_streamed_calls(self) -> None:

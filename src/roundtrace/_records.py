@@ -17,13 +17,6 @@ Details = Mapping[str, int] | None
 """Parts of the usage that have a price or a modality of their own, by genai-prices' names."""
 
 
-def add_known(first: int | None, second: int | None) -> int | None:
-    """Add two counts, where None is unknown rather than zero."""
-    if first is None:
-        return second
-    return first if second is None else first + second
-
-
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Token counts. None means that the provider did not report the count.

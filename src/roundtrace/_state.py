@@ -175,7 +175,6 @@ class RunState:
     def forked(self) -> None:
         """In a child process: its rounds belong to the run's trace, but go out by its own means."""
         self.lock = threading.RLock()
-        self.loop.unfinished.clear()
         self._backend, self.inherited = None, True
 
     @property
@@ -201,7 +200,7 @@ class RunState:
                 self.loop.steering.close()
                 self._record(self._ended_at)
             self.queued_rounds.clear()
-            self._content_log = None
+            self._content_log = self._content_log and content.ConversationLog(full=True)
         spans.end_span(self._span, self._ended_at)
         if self._outermost:
             with contained("flushing"):

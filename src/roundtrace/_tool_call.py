@@ -1,7 +1,6 @@
 """One execution of a decorated tool: its span, its outcome and the refusal before it runs."""
 
 import inspect
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -54,9 +53,8 @@ class Tool:
         with run.lock:
             run.loop.register_streamed_calls()
             call = run.loop.ledger.claim(self._name, arguments, frame.tool_of_round)
-            if call is None:  # the application's own call, not one that we saw the model ask for
-                call = Call(self._name, self._name, arguments, time.time_ns())
-                run.loop.ledger.total += 1
+            if call is None:
+                call = run.loop.ledger.own_call(self._name, arguments)
                 # Where we see the model's calls, the guards answer for those alone.
                 if not (run.closed or run.loop.ledger.has_model_calls):
                     steering.count(call)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, Usage, add_known
+from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, Usage
 from .base import (
     Fields,
     Fold,
@@ -137,13 +137,16 @@ def _part(part: Any) -> Message:
     return other_part("google", next((key for key, value in fields.items() if value), None))
 
 
+def _sum(*counts: Any) -> int | None:
+    known = [tokens for tokens in map(count, counts) if tokens is not None]
+    return sum(known) if known else None
+
+
 def _read_usage(usage: Fields, reply: Reply) -> None:
     thoughts = count(usage.get("thoughts_token_count"))
     reply.usage = Usage(
-        add_known(
-            count(usage.get("prompt_token_count")), count(usage.get("tool_use_prompt_token_count"))
-        ),
-        add_known(count(usage.get("candidates_token_count")), thoughts),
+        _sum(usage.get("prompt_token_count"), usage.get("tool_use_prompt_token_count")),
+        _sum(usage.get("candidates_token_count"), thoughts),
         count(usage.get("cached_content_token_count")),
         None,
         thoughts,
@@ -374,7 +377,7 @@ class _GenerateFold(Fold):
             candidate = candidate.__dict__
             (part,) = candidate["content"].__dict__["parts"]
             piece, usage = part.text, own["usage_metadata"]
-            if candidate["finish_reason"] or candidate["grounding_metadata"]:
+            if candidate["finish_reason"] or candidate["index"] or candidate["grounding_metadata"]:
                 return False
             if not (piece and self.has_output):
                 return False
@@ -383,7 +386,7 @@ class _GenerateFold(Fold):
                     return False
                 self._last_usage = usage
             if self.keep_text:
-                self._candidates[candidate["index"] or 0].add_text(piece, bool(part.thought))
+                self._candidates[0].add_text(piece, bool(part.thought))
         except Exception:
             return False
         return True

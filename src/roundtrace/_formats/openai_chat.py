@@ -63,7 +63,8 @@ _USAGE_KEYS = (
 _HEADER_KEYS = ("id", "model", "service_tier", "usage", "error")
 _TEXT_KEYS = ("content", "refusal", "reasoning", "reasoning_content")
 _TELLING_FIELD = re.compile(
-    rb'"(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
+    rb'"(?:(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
+    rb'|index"\s*:\s*[1-9])'
 )
 _OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
@@ -246,18 +247,19 @@ class _ChatFold(Fold):
             (choice,) = own["choices"]
             choice = choice.__dict__
             delta = choice["delta"].__dict__
-            if choice["finish_reason"] or own["usage"] or delta["refusal"]:
+            if choice["finish_reason"] or choice["index"] or own["usage"] or delta["refusal"]:
                 return False
             if delta["tool_calls"]:
-                state = self._choices[choice["index"]]
-                return not delta["content"] and state.skim_arguments(*delta["tool_calls"])
+                return not delta["content"] and self._choices[0].skim_arguments(
+                    *delta["tool_calls"]
+                )
             if self._skips_text:
                 if delta["content"]:
                     return True
                 # Reasoning, which the SDK has no field for.
                 return bool(choice["delta"].__pydantic_extra__) and not delta["function_call"]
             if type(delta["content"]) is str and delta["content"]:
-                self._choices[choice["index"]].texts["content"].append(delta["content"])
+                self._choices[0].texts["content"].append(delta["content"])
                 return True
         except Exception:
             return False

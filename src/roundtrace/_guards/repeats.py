@@ -28,7 +28,7 @@ def plain(value: Any) -> Any:
 
 
 _decode = json.JSONDecoder(parse_float=_whole_if_possible).raw_decode
-_encode = json.JSONEncoder(sort_keys=True, check_circular=False, default=plain).encode
+_encode = json.JSONEncoder(sort_keys=True, default=plain).encode
 
 
 def parse_arguments(arguments: Any) -> Any:

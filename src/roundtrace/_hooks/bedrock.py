@@ -1,6 +1,7 @@
 """Bedrock's Converse and ConverseStream, through botocore and aiobotocore."""
 
 import copy
+import inspect
 from types import ModuleType
 from typing import Any
 
@@ -47,7 +48,7 @@ def _follow(exchange: Exchange, response: Any) -> None:
         return
     # A twin does the reading. The SDK's generator refers to its stream, and that cycle would hide
     # a dropped stream from us; the caller's object just hands the twin's events on.
-    stream = response["stream"]
+    stream = inspect.unwrap(response["stream"])  # another instrumentation may have proxied it
     if not hasattr(stream, "_event_generator"):  # a Stubber's canned reply
         exchange.round.abandon()
         return

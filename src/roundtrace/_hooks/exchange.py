@@ -44,7 +44,7 @@ class Exchange:
         self.round.read = partial(self.format.reply, body)
 
     def finish(self) -> None:
-        if not (self.round.request.background and self.keep_for_polling()):
+        if not self.keep_for_polling():
             self.round.end(at=self._arrived_at)
 
     def finish_with(self, body: Any) -> None:

@@ -40,7 +40,7 @@ class Reader(ABC):
 
 class Chunks(Reader):
     def __init__(self, exchange: Exchange) -> None:
-        self._round, self._hides_usage = exchange.round, exchange.hides_usage
+        self._round, self._exchange = exchange.round, exchange
         self.fold = exchange.format.fold(
             exchange.run.captures_content and self._round.span.is_recording()
         )
@@ -50,7 +50,7 @@ class Chunks(Reader):
     def read(self, item: Any) -> bool:
         try:
             if self.fold.add(item):
-                return not self._hides_usage
+                return not self._exchange.hides_usage
         except Exception as fault:
             report_fault("reading a chunk", fault)
         if self._round.first_output_at is None and self.fold.has_output:
@@ -99,7 +99,7 @@ class Compressed(Reader):
 class ServerSentEvents(Reader):
     def __init__(self, exchange: Exchange) -> None:
         self._chunks = Chunks(exchange)
-        self._hides = exchange.hides_usage
+        self._exchange = exchange
         self._buffer = bytearray()
         self._fold = self._chunks.fold
         self._skips_text = False
@@ -124,12 +124,12 @@ class ServerSentEvents(Reader):
                 shown.append(event)
             start = end
         del buffer[:start]
-        return b"".join(shown) if self._hides else True
+        return b"".join(shown) if self._exchange.hides_usage else True
 
     def flush(self) -> bytes:
         event = bytes(self._buffer)
         self._chunks.flush()
-        return event if self._read_event(event) and self._hides else b""
+        return event if self._read_event(event) and self._exchange.hides_usage else b""
 
     def _read_event(self, event: bytes) -> bool:
         fold = self._fold

@@ -45,7 +45,8 @@ class Sdk(ABC):
     def _intercept(self, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         try:
             stream = bool(kwargs.get("stream"))
-            options = vars(kwargs.get("options") or args[2])  # a model's attributes are slower
+            given = kwargs["options"] if "options" in kwargs else args[2]
+            options = vars(given)  # a model's attributes are slower to read
             path = options["url"].partition("?")[0]
             format_ = self.formats.get(path)
             if format_ is None or options["method"].lower() != "post":
@@ -70,7 +71,6 @@ class Sdk(ABC):
         parsed = exchange if callable(options.get("post_parser")) and not stream else None
         if drained or changes or parsed:
             with contained("editing a request"):
-                given = kwargs.get("options") or args[2]
                 edited = _edited(given, drained | changes, parsed)
                 if "options" in kwargs:
                     kwargs = {**kwargs, "options": edited}

@@ -135,6 +135,7 @@ def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
         return iterate(decoded(*args, **kwargs), reader)
 
     def iter_raw(*args: Any, **kwargs: Any) -> Any:
+        exchange.hides_usage = False  # these bytes must match the response's headers
         if "content-encoding" in response.headers:
             return iterate(raw(*args, **kwargs), Compressed(exchange, reader, response))
         return iterate(raw(*args, **kwargs), reader)

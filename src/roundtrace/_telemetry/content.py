@@ -127,10 +127,11 @@ class _Budget:
         """A part keeps every key, so that it stays valid however little room is left."""
         kept = {}
         for key, value in part.items():
-            self.left -= len(key) + _VALUE_BYTES
+            self.left -= len(key)
             if key == "arguments" and value is not None:
                 kept[key] = self.value(_parsed(value))
             elif type(value) is str:
+                self.left -= _VALUE_BYTES
                 kept[key] = self.text(value)
             elif key.startswith("server_tool_call"):
                 kept[key] = self.part(value)
