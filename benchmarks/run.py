@@ -30,7 +30,7 @@ PEERS = {
 }
 # Anthropic's own spans would be in the bare runs too.
 QUIET = {"ANTHROPIC_OPEN_TELEMETRY": "false", "AWS_EC2_METADATA_DISABLED": "true"}
-PASSES, TURNS, SECONDS_A_TURN = 3, 12, 0.2
+TURNS, SECONDS_A_TURN = 12, 0.2
 
 
 def python_of(side):
@@ -75,12 +75,11 @@ def one_pass(sides, workload):
         return results
 
 
-def measured(sides, workload):
+def measured(sides, workload, count):
     """Each side's median pass."""
-    passes = [one_pass(sides, workload) for _ in range(PASSES)]
+    passes = [one_pass(sides, workload) for _ in range(count)]
     return {
-        side: sorted((p[side] for p in passes), key=lambda r: r["us"])[PASSES // 2]
-        for side in sides
+        side: sorted((p[side] for p in passes), key=lambda r: r["us"])[count // 2] for side in sides
     }
 
 
@@ -101,7 +100,7 @@ def peers():
         print(peer, subprocess.check_output([python_of(peer), "-c", show], text=True).strip())
     header("Added CPU a round, in µs", *sides, "Of the best peer")
     for workload, settings in COMPARED.items():
-        results = measured(sides, workload)
+        results = measured(sides, workload, 5)
         counts = {side: result["spans"] for side, result in results.items()}
         assert min(counts.values()) == counts["roundtrace"] > 0, counts
         for key, label, scale in (("us", workload, 1), ("bytes", "↳ kB exported a run", 1000)):
@@ -110,14 +109,14 @@ def peers():
                 row(
                     label,
                     *(f"{results[side][key] / scale:,.0f}" for side in sides),
-                    f"{share:.2f}x",
+                    f"{share:.3f}x",
                 )
 
 
 def wide():
     header("Workload", "Added CPU a round, in µs", "Rounds 5-24, then the last 20, before encoding")
     for workload, settings in WIDE.items():
-        result = measured(["roundtrace"], workload)["roundtrace"]
+        result = measured(["roundtrace"], workload, 3)["roundtrace"]
         growth = f"{result['early_us']:,.0f}, then {result['late_us']:,.0f}"
         row(workload, f"{result['us']:,.0f}", growth if settings.get("rounds") == 500 else "")
 
