@@ -1,5 +1,6 @@
 """`make bench`: prints the tables of docs/performance.md. `run.py [peers] [wide] [startup]`."""
 
+import compileall
 import importlib.metadata
 import json
 import os
@@ -124,6 +125,7 @@ def wide():
 def startup():
     from support.receiver import Receiver
 
+    compileall.compile_dir(HERE.parent / "src", quiet=1)  # as pip does, unless it is editable
     header("First use, in ms", "Import", "First run", "Longest stall of the event loop")
     http, grpc = Receiver("http"), Receiver("grpc")
     for label, env in {
