@@ -20,8 +20,12 @@ services:
     environment:
       COLLECTOR_GRPC_ADDRESS: 0.0.0.0:4317
       COLLECTOR_HTTP_ADDRESS: 0.0.0.0:4318
-      TRACES_ENDPOINT: ${TRACES_ENDPOINT:-http://jaeger:4318}
+      # By default the Collector sends traces to its own relay, which passes them on to Jaeger.
+      TRACES_ENDPOINT: ${TRACES_ENDPOINT:-http://127.0.0.1:14319}
+      JAEGER_ENDPOINT: ${JAEGER_ENDPOINT:-http://jaeger:4318}
       METRICS_ENDPOINT: ${METRICS_ENDPOINT:-http://prometheus:9090/api/v1/otlp}
+      COLLECTOR_GIVE_UP_AFTER: ${COLLECTOR_GIVE_UP_AFTER:-0s}
+      COLLECTOR_LOG_LEVEL: ${COLLECTOR_LOG_LEVEL:-info}
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
     volumes:
       - ./collector-config.yaml:/etc/collector-config.yaml:ro

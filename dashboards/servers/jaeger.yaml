@@ -24,7 +24,9 @@ receivers:
     protocols:
       http:
         endpoint: ${env:JAEGER_OTLP_ADDRESS:-0.0.0.0:4318}
-        max_request_body_size: 67108864  # above anything that the Collector accepts
+        # The Collector accepts 20 MiB, which can be six times as much once it is written as JSON.
+        max_request_body_size: 268435456
+        write_timeout: 2m  # as long as the Collector waits
 
 exporters:
   jaeger_storage_exporter:

@@ -47,8 +47,13 @@ class _Webhook(QuietHandler):
 class Stack:
     def __init__(self, folder, collector_overlay=None):
         self.folder, self._overlay = folder, collector_overlay
+        self.collector_config = PROJECT / "collector-config.yaml"
+        self.jaeger_config = SHIPPED / "jaeger.yaml"
+        self.variables = {}
         self.at = free_addresses(
-            "grpc", "http", "jaeger", "jaeger_otlp", "jaeger_grpc", "prometheus", "alertmanager"
+            *("grpc", "http", "relay"),
+            *("jaeger", "jaeger_otlp", "jaeger_grpc"),
+            *("prometheus", "alertmanager"),
         )
         self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self.at['http']}"}
         self.webhook = QuietServer(_Webhook)
@@ -70,8 +75,8 @@ class Stack:
     def _commands(self):
         at, overlay = self.at, [f"--config={self._overlay}"] if self._overlay else []
         return {
-            "otelcol": ([f"--config={PROJECT / 'collector-config.yaml'}", *overlay], at["http"]),
-            "jaeger": (["--config=config/jaeger.yaml"], f"{at['jaeger']}/api/v3/services"),
+            "otelcol": ([f"--config={self.collector_config}", *overlay], at["http"]),
+            "jaeger": ([f"--config={self.jaeger_config}"], f"{at['jaeger']}/api/v3/services"),
             "prometheus": (
                 [
                     "--config.file=config/prometheus.yaml",
@@ -93,17 +98,20 @@ class Stack:
 
     def start(self, *names):
         at = self.at
-        env = os.environ | {
+        inherited = {name: value for name, value in os.environ.items() if name != "TRACES_ENDPOINT"}
+        env = inherited | {
             "COLLECTOR_GRPC_ADDRESS": at["grpc"],
             "COLLECTOR_HTTP_ADDRESS": at["http"],
             "COLLECTOR_QUEUE_DIR": str(self.folder / "queue"),
-            "TRACES_ENDPOINT": f"http://{at['jaeger_otlp']}",
+            "COLLECTOR_RELAY_ADDRESS": at["relay"],
+            "JAEGER_ENDPOINT": f"http://{at['jaeger_otlp']}",
             "METRICS_ENDPOINT": f"http://{at['prometheus']}/api/v1/otlp",
             "JAEGER_DATA_DIR": str(self.folder / "traces"),
             "JAEGER_UI_ADDRESS": at["jaeger"],
             "JAEGER_QUERY_GRPC_ADDRESS": at["jaeger_grpc"],
             "JAEGER_OTLP_ADDRESS": at["jaeger_otlp"],
             "OTEL_TRACES_SAMPLER": "always_off",  # Jaeger would trace itself, to port 4317
+            **self.variables,
         }
         for name in names or self._commands():
             arguments, ready = self._commands()[name]
@@ -114,8 +122,11 @@ class Stack:
             eventually(lambda name=name, ready=ready: self._answers(name, ready))
 
     def _answers(self, name, address):
-        assert self._running[name].poll() is None, (self.folder / f"{name}.log").read_text()
+        assert self._running[name].poll() is None, self.log(name)
         return httpx2.get(f"http://{address}").status_code < 500
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text(errors="replace")
 
     def stop(self, *names, kill=False):
         for name in names or list(self._running):

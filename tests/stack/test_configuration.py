@@ -146,6 +146,11 @@ def test_the_compose_file():
             assert mount["type"] == "volume" or (
                 mount["read_only"] and (PROJECT / mount["source"]).exists()
             )
+    collector = services["collector"]["environment"]
+    receivers = yaml.safe_load((PROJECT / "collector-config.yaml").read_text())["receivers"]
+    relay = receivers["otlp/relay"]["protocols"]["http"]["endpoint"].partition(":-")[2].rstrip("}")
+    assert collector["TRACES_ENDPOINT"] == f"http://{relay}"
+    assert collector["JAEGER_ENDPOINT"] == "http://jaeger:4318"
     grafana = services["grafana"]["environment"]
     assert grafana["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
     assert grafana["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"].endswith("/overview.json")
