@@ -1,6 +1,5 @@
 PYTHON ?= python3
 STACK_DIR ?= $(HOME)/.cache/roundtrace-stack
-OLDEST_SDKS := openai==2.0.0 anthropic==0.80.0
 
 BIN := .venv/bin
 PYTEST := -m pytest -q -n auto --maxprocesses 4
@@ -21,9 +20,9 @@ lint: .venv/test.done .venv/lint.done
 test-frameworks: .venv-frameworks/frameworks.done
 	.venv-frameworks/bin/python $(PYTEST) tests/frameworks
 
-test-oldest: .venv-oldest/test.done
-	.venv-oldest/bin/pip install --quiet $(OLDEST_SDKS)
-	.venv-oldest/bin/python $(PYTEST)
+# The official GenAI packages need a newer OpenTelemetry.
+test-oldest: .venv-oldest/oldest.done
+	.venv-oldest/bin/python $(PYTEST) --ignore tests/test_official.py
 
 # The demo, from a built wheel, outside the checkout.
 test-wheel:

@@ -79,11 +79,8 @@ class Side:
 class Floor(Side):
     """The same spans and a few histogram points, with no logic.
 
-    With content, each round has its two new messages and its reply, as structured constants.
+    With content, each round has its two new messages and its reply, as constant JSON text.
     """
-
-    def tool_content(self, query, result):
-        return {ARGUMENTS: {"query": query}, RESULT: {"value": result}}
 
     def round_content(self):
         call = {"type": "tool_call", "id": "call_0_0", "name": "search"}
@@ -91,8 +88,8 @@ class Floor(Side):
         said = {"role": "assistant", "parts": parts}
         result = {"type": "tool_call_response", "id": "call_0_0", "response": self.workload.result}
         return {
-            "gen_ai.input.messages": [said, {"role": "tool", "parts": [result]}],
-            "gen_ai.output.messages": [said],
+            "gen_ai.input.messages": json.dumps([said, {"role": "tool", "parts": [result]}]),
+            "gen_ai.output.messages": json.dumps([said]),
         }
 
     def ask(self, function):

@@ -12,6 +12,7 @@ for variable in [
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
     OPENAI_AGENTS_DISABLE_TRACING="1",
     LANGSMITH_TRACING="false",
     NO_PROXY="127.0.0.1,localhost",
@@ -31,7 +32,7 @@ class _Faults(logging.Handler):
         self.swallowed = []
 
     def emit(self, record):
-        if record.exc_info or record.name != "roundtrace":
+        if record.name != "roundtrace" or "roundtrace failed while" in record.getMessage():
             self.swallowed.append(self.format(record))
 
     def take(self):

@@ -2,6 +2,9 @@
 
 import asyncio
 import io
+import os
+import subprocess
+import sys
 
 import pytest
 from rich.console import Console
@@ -70,11 +73,20 @@ def test_doctor_on_a_working_endpoint(receiver):
     output = command("doctor", env=receiver.env).stdout
     assert output.count(": accepted") == 2
     assert output.count(": hooked") >= 5
-    assert (len(receiver.trace_requests), len(receiver.metric_requests), receiver.spans) == (
-        1,
-        1,
-        [],
-    )
+    assert [span.name for span in receiver.spans] == ["roundtrace doctor"]
+    assert (receiver.total("roundtrace.doctor"), receiver.total("roundtrace.runs")) == (1, 0)
+
+
+@pytest.mark.parametrize("receiver", ["http", "grpc"], indirect=True)
+@pytest.mark.parametrize("name", ["demo", "doctor"])
+def test_traces_only_is_normal_and_a_rejected_span_is_not(name, receiver):
+    receiver.unknown_signals = ["metrics"]
+    done = command(name, env=receiver.env)
+    assert (done.stdout + done.stderr).count("only") == 1
+    receiver.rejected_spans = 1
+    done = command(name, env=receiver.env, check=False)
+    assert done.returncode == 1
+    assert "rejected" in done.stdout + done.stderr
 
 
 def test_doctor_on_a_refusing_endpoint_keeps_its_password_secret(receiver):
@@ -93,7 +105,7 @@ def test_the_tree_shows_names_as_text_and_nests_through_other_spans(captured):
     with (
         roundtrace.run("outer"),
         captured.tracer_provider.get_tracer("app").start_as_current_span("step"),
-        roundtrace.run("[bold]inner") as run,
+        roundtrace.run("[bold]inner", capture_content=True) as run,
         run.round(provider="acme", model="m1") as round_,
     ):
         round_.finish(tool_calls=[roundtrace.ToolCall("\x1b[2Jwipe\n:smile:")])
@@ -101,6 +113,27 @@ def test_the_tree_shows_names_as_text_and_nests_through_other_spans(captured):
     assert [line.split("  ")[0] for line in lines[:2]] == ["outer", "└── [bold]inner"]
     assert r"tool \x1b[2Jwipe\n:smile:" in lines[3]
     assert len(lines) == 4
+
+
+@pytest.mark.parametrize("start", ["roundtrace.setup()", "pass"], ids=["tree", "log line"])
+@pytest.mark.parametrize(
+    "damage",
+    ["pass", "signal.signal(signal.SIGPIPE, signal.SIG_DFL)", "sys.stderr.close()", "os.close(2)"],
+)
+def test_a_standard_error_that_nobody_reads_changes_nothing(damage, start):
+    source = f"import os, signal, sys, roundtrace; {damage}; {start}"
+    source += "; ask = roundtrace.agent(lambda: 'answer'); print(ask(), ask())"
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [sys.executable, "-c", source],
+        env=os.environ | {"PYTHONUNBUFFERED": ""},
+        stdout=subprocess.PIPE,
+        stderr=writer,
+        check=False,
+    )
+    os.close(writer)
+    assert (done.returncode, done.stdout) == (0, b"answer answer\n")
 
 
 @pytest.mark.parametrize("script", traffic._MIX, ids=lambda script: script.__name__)

@@ -206,9 +206,9 @@ def test_awkward_values_export_within_the_limits(make, captured):
     assert encoded.count(b"gen_ai.tool.call.") == 2
 
 
-def test_a_round_that_outlives_its_run_keeps_its_content(captured):
-    with roundtrace.run("early", capture_content=True) as run:
-        pass
-    with run.round(provider="acme", input="Late."):
-        pass
-    assert captured.rounds[0].attributes[INPUT][0]["parts"][0]["content"] == "Late."
+def test_content_is_json_text_and_its_escapes_count_against_the_limit(captured):
+    with roundtrace.run("escaped", capture_content=True):
+        roundtrace.tool(lambda: {"nan": float("nan"), "texts": ["\0" * 30_000] * 20})()
+    text = captured._exporter.get_finished_spans()[0].attributes["gen_ai.tool.call.result"]
+    assert json.loads(text, parse_constant=pytest.fail)["nan"] == "nan"
+    assert len(text) < 2 * 256 * 1024

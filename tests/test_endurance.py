@@ -2,19 +2,26 @@
 
 import asyncio
 import gc
+import itertools
 import json
+import queue
 import threading
+import tracemalloc
 import weakref
 
 import openai
 import pytest
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+from rich.console import Console
 from support import wire
 from support.clients import httpx_of
-from support.loops import Chat
+from support.loops import Chat, make_loop
 
 import roundtrace
+from roundtrace._console import TreePrinter
 from roundtrace._telemetry import exporters
+from roundtrace._telemetry.metrics import Instruments
+from roundtrace._telemetry.otlp import Answer
 
 
 def looping_client():
@@ -89,38 +96,178 @@ def test_finished_runs_leave_no_objects_behind():
         assert objects_after(300) - warm < 150
 
 
+class Message(dict):
+    """A dict that can be referred to weakly."""
+
+
 @pytest.mark.parametrize("content", [False, True])
 def test_a_run_that_is_kept_does_not_keep_the_conversation(content, model, clients, captured):
-    class Message(dict):
-        pass
+    def note(history):
+        history = [Message(message) if type(message) is dict else message for message in history]
+        alive.extend(weakref.ref(message) for message in history if type(message) is Message)
+        return history
 
-    message = Message(role="user", content="Hi")
-    alive = weakref.ref(message)
-    with roundtrace.run("kept", capture_content=content) as run:
-        clients.get("anthropic").messages.create(
-            model="claude-haiku-4-5", max_tokens=9, messages=[message]
-        )
-    del message
+    alive = []
+    model.plays(*[wire.calling()] * 4, wire.Turn())
+    guards = {"repeats": roundtrace.RepeatGuard(), "max_tool_rounds": 6}
+    with roundtrace.run("kept", capture_content=content, **guards) as run:
+        loop = make_loop(clients, "chat")
+        clients.run(loop.run(lambda *_: "found", before_request=note))
+    assert "same arguments" in model.requests[-1].text
     gc.collect()
-    assert alive() is None
-    assert run.usage.input_tokens == 100
+    assert len(alive) > 5
+    assert not any(message() for message in alive)
+    assert run.usage.input_tokens == 500
+
+
+LARGE = 50_000
+TOOLS = [{"type": "function", "function": {"name": "search"}}]
+
+
+def large(serial):
+    return f"{serial} " + "word " * (LARGE // 5)
+
+
+def extraction(ask, serial, history):
+    """A forced call, which is never answered."""
+    ask([{"role": "user", "content": large(serial)}], {"text": large(serial)}, "required")
+
+
+def ending_in_an_answer_tool(ask, serial, history):
+    messages = [{"role": "user", "content": f"Task {serial}"}]
+    messages += answered(ask(messages, {"page": serial}), large(serial))
+    ask(messages, {"answer": serial})
+
+
+def trimmed_history_with_notices(ask, serial, history):
+    message = ask([{"role": "user", "content": "Go."}, *history], {"page": serial // 4})
+    history[:] = [*history[-2:], *answered(message, large(serial))]
+
+
+def finished_loops_with_notices(ask, serial, history):
+    messages = [{"role": "user", "content": f"Task {serial}"}]
+    for step in range(3):
+        messages += answered(ask(messages, {"page": serial}), large(serial) if step == 2 else "")
+    ask(messages, None)
+
+
+def failing_tool(ask, serial, history):
+    def search(page):
+        error = LookupError()
+        error.body = large(page)
+        raise error
+
+    with pytest.raises(LookupError):
+        roundtrace.tool(search)(serial)
+
+
+def answered(message, result):
+    reply = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": result}
+    return [message.to_dict(), reply]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        extraction,
+        ending_in_an_answer_tool,
+        trimmed_history_with_notices,
+        finished_loops_with_notices,
+        failing_tool,
+    ],
+)
+def test_a_long_run_keeps_no_old_prompts_arguments_or_results(step):
+    def ask(messages, arguments, choice="auto"):
+        calls = [("search", arguments)] if arguments else []
+        turn = wire.Turn(calls=calls, ids=[f"call_{next(ids)}"] * len(calls))
+        replies.append(wire.chat(turn, {"model": "gpt-4o"}, False))
+        reply = client.chat.completions.create(
+            model="gpt-4o", messages=messages, tools=TOOLS, tool_choice=choice
+        )
+        return reply.choices[0].message
+
+    def kept_after(serials):
+        for serial in serials:
+            step(ask, serial, history)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    ids, replies, history, httpx = itertools.count(), [], [], httpx_of(openai)
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=replies.pop()))
+    client = openai.OpenAI(api_key="fake", http_client=httpx.Client(transport=transport))
+    with (
+        roundtrace.testing.capture(sampler=ALWAYS_OFF),
+        roundtrace.run("long", repeats=roundtrace.RepeatGuard()),
+    ):
+        kept_after([0])
+        tracemalloc.start()
+        try:
+            before, after = kept_after(range(1, 40)), kept_after(range(40, 80))
+        finally:
+            tracemalloc.stop()
+    assert after - before < 4 * LARGE
+
+
+def test_calls_that_are_never_answered_end_when_there_are_too_many(captured):
+    with roundtrace.run("extracting") as run:
+        with run.round(provider="acme") as round_:
+            round_.finish(tool_calls=[roundtrace.ToolCall("fill", {"n": n}) for n in range(4100)])
+        assert len(captured.tools) == 4
+    assert len(captured.tools) == 4100
 
 
 def test_the_span_queue_is_bounded_and_says_what_it_drops(captured, monkeypatch, caplog):
-    class Stuck(exporters.SpanExporter):
-        def export(self, spans):
-            released.wait(30)
-            return exporters.SpanExportResult.SUCCESS
+    def stuck(batch):
+        released.wait(30)
+        return Answer()
 
     released = threading.Event()
     monkeypatch.setattr(exporters, "MAX_QUEUE_BYTES", 600 * 2048)
-    queue = exporters.SpanQueue(Stuck())
-    captured.tracer_provider.add_span_processor(queue)
+    spans = exporters.SpanQueue(stuck)
+    captured.tracer_provider.add_span_processor(spans)
     for _ in range(1000):
         with roundtrace.run("brief"):
             pass
-    assert (queue.waiting, queue.lost) == (600, 400)
+    assert (spans.waiting, spans.lost) == (600, 400)
     assert caplog.text.count("roundtrace is losing spans") == 1
     released.set()
-    queue.shutdown()
-    assert queue.waiting == 0
+    spans.shutdown()
+    assert spans.waiting == 0
+
+
+@pytest.mark.parametrize("place", ["the terminal tree", "the span queue", "the metrics"])
+def test_a_stream_collected_while_we_hold_a_lock_ends_on_another_thread(
+    place, model, clients, captured, monkeypatch
+):
+    """Ending it on the spot would take the run's lock second; all other code takes it first."""
+
+    def collect(*_):
+        streams.clear()
+        return gc.collect()
+
+    class Collecting(str):
+        def __hash__(self):
+            collect()
+            return 0
+
+    def end_a_span():
+        with roundtrace.run("brief"):
+            pass
+        return captured._exporter.get_finished_spans()[-1]
+
+    enders = queue.SimpleQueue()
+    with roundtrace.run("dropped", on_round_ended=lambda _: enders.put(threading.get_ident())):
+        create = clients.get("openai").chat.completions.create
+        streams = [create(model="gpt-4o", messages=[], stream=True)]
+    if place == "the terminal tree":
+        printer, span = TreePrinter(Console()), end_a_span()
+        monkeypatch.setattr(printer.console, "print", collect)
+        printer.on_start(span), printer.on_end(span)
+    elif place == "the span queue":
+        spans, span = exporters.SpanQueue(lambda _: Answer()), end_a_span()
+        monkeypatch.setattr(exporters, "_span_bytes", collect)
+        spans.on_end(span), spans.shutdown()
+    else:
+        instruments = Instruments(captured.meter_provider.get_meter("test"))
+        instruments.tool_ended("agent", "tool", Collecting(), False, None, 0, None)
+    assert enders.get(timeout=30) != threading.get_ident()

@@ -1,8 +1,11 @@
 """Where telemetry goes, each case in a process of its own."""
 
+import sys
+import textwrap
+
 import pytest
 from support.examples import provider_environment
-from support.receiver import run_program
+from support.receiver import run_program, started
 
 from roundtrace._telemetry.destination import destination
 
@@ -52,6 +55,7 @@ def test_the_decorator_and_one_variable_are_enough(receiver, model):
 def test_importing_touches_nothing():
     source = """
         import sys, threading
+        import opentelemetry.trace  # Its older versions add an import finder of their own.
         from concurrent.futures import ThreadPoolExecutor
         submit, finders = ThreadPoolExecutor.submit, list(sys.meta_path)
         import roundtrace
@@ -116,7 +120,7 @@ def test_a_bad_variable_is_logged_by_a_run_and_raised_by_setup():
         check=False,
     )
     assert done.stdout == "10\n"
-    assert "roundtrace exports nothing: the OTLP endpoint must start with http" in done.stderr
+    assert "roundtrace exports no traces: the OTLP endpoint must start with http" in done.stderr
     assert "ValueError: the OTLP endpoint must start with http" in done.stderr
 
 
@@ -163,7 +167,7 @@ def test_an_sdk_without_the_interception_point_is_logged_once_and_left_alone():
 def test_the_spellings_of_an_endpoint(variables, expected, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value)
-    assert destination("traces") == expected
+    assert destination("traces") == (expected and (*expected, None))
 
 
 @BOTH_PROTOCOLS
@@ -285,3 +289,153 @@ def test_prices_load_without_the_applications_executor():
         asyncio.run(main())
     """
     assert run_program(source).stdout == "2.5\n"
+
+
+@BOTH_PROTOCOLS
+def test_an_endpoint_for_traces_only_is_told_once_and_is_no_loss(receiver):
+    receiver.unknown_signals = ["metrics"]
+    done = program("for _ in range(3): print(work(), roundtrace.flush())", env=receiver.env)
+    assert done.stdout == "10 True\n" * 3
+    (line,) = done.stderr.splitlines()
+    assert "takes no metrics" in line
+    assert [signal for signal, _ in receiver.arrivals].count("metrics") == 1
+    assert len(receiver.spans) == 6
+
+
+def test_an_endpoint_that_knew_neither_signal_at_first_gets_both_later(receiver):
+    receiver.unknown_signals = ["traces", "metrics"]
+    rest = """
+        print(work(), roundtrace.flush(), flush=True)
+        input()
+        print(work(), roundtrace.flush())
+    """
+    with started(AGENT + textwrap.dedent(rest), receiver.env) as process:
+        assert process.stdout.readline() == "10 False\n"
+        receiver.unknown_signals = []
+        assert process.communicate("\n", 60)[0] == "10 True\n"
+    assert receiver.total("roundtrace.runs") == 2
+
+
+@pytest.mark.parametrize(
+    ("receiver", "trouble", "cause"),
+    [
+        ("http", {"rejected_spans": 1}, "(1 so far): the endpoint rejected"),
+        ("grpc", {"rejected_spans": 1}, "(1 so far): the endpoint rejected"),
+        ("http", {"status": 302}, "HTTP 302"),
+        ("http", {"page": b"<!doctype html>"}, "a web page"),
+    ],
+    indirect=["receiver"],
+)
+def test_what_the_exporters_call_success_can_be_a_loss(receiver, trouble, cause):
+    vars(receiver).update(trouble)
+    done = program("print(work(), roundtrace.flush())", env=receiver.env)
+    assert done.stdout == "10 False\n"
+    assert cause in done.stderr
+
+
+def test_an_endpoint_given_for_metrics_must_take_them(receiver):
+    receiver.unknown_signals = ["metrics"]
+    env = receiver.env | {"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": f"{receiver.url}/v1/metrics"}
+    assert program("print(work(), roundtrace.flush())", env=env).stdout == "10 False\n"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "lost"),
+    [
+        ("OTEL_METRIC_EXPORT_INTERVAL", "-5", "metrics"),
+        ("OTEL_METRICS_EXEMPLAR_FILTER", "sometimes", "metrics"),
+        ("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "pigeon", "metrics"),
+        ("OTEL_EXPORTER_OTLP_METRICS_HEADERS", "key=a%0Ab", "metrics"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "-5", "traces"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "ftp://x", "traces"),
+    ],
+)
+def test_a_bad_variable_costs_only_its_own_signal(variable, value, lost, receiver):
+    done = program("print(work(), roundtrace.flush())", env=receiver.env | {variable: value})
+    assert done.stdout == "10 False\n"
+    assert f"roundtrace exports no {lost}: " in done.stderr
+    assert {signal for signal, _ in receiver.arrivals} == {"traces", "metrics"} - {lost}
+
+
+def test_a_variable_that_stops_the_sdks_import_is_named(receiver):
+    env = receiver.env | {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "many"}
+    done = program("print(work(), roundtrace.flush())", env=env, faults=True)
+    assert done.stdout == "10 False\n"
+    alone = run_program("import opentelemetry.sdk.trace", env=env, check=False)
+    assert f"exports nothing: {alone.stderr.rpartition('ValueError: ')[2]}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "sent"),
+    [
+        ("OTEL_TRACES_EXPORTER", "console", {"metrics"}),
+        ("OTEL_METRICS_EXPORTER", "prometheus", {"traces"}),
+        ("OTEL_TRACES_EXPORTER", "console, OTLP", {"traces", "metrics"}),
+    ],
+)
+def test_otlp_is_sent_only_if_it_is_among_the_exporters(variable, value, sent, receiver):
+    done = program("work(), work()", env=receiver.env | {variable: value})
+    assert {signal for signal, _ in receiver.arrivals} == sent
+    assert len(done.stderr.splitlines()) == 1
+
+
+@BOTH_PROTOCOLS
+@pytest.mark.parametrize(
+    ("headers", "login", "expected"),
+    [
+        ("Authorization=Bearer%20k", "", "Bearer k"),
+        ('"Authorization=Bearer k"', "", "Bearer k"),
+        ("", "user:a%2Fb@", "Basic dXNlcjphL2I="),
+    ],
+)
+def test_the_spellings_of_a_credential(headers, login, expected, receiver):
+    env = receiver.env | {
+        "OTEL_EXPORTER_OTLP_HEADERS": headers,
+        "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url.replace("//", f"//{login}"),
+    }
+    assert program("work()", env=env).stderr == ""
+    assert [headers["authorization"] for _, headers in receiver.arrivals] == [expected] * 2
+
+
+@BOTH_PROTOCOLS
+def test_a_batch_that_is_too_large_for_this_endpoint_goes_in_halves(receiver):
+    receiver.limit = 20_000
+    done = program("print(work(200), roundtrace.flush(60))", env=receiver.env)
+    assert (done.stdout, len(receiver.spans)) == ("2000 True\n", 201)
+
+
+def test_many_series_go_in_several_requests(receiver):
+    rest = """
+        with roundtrace.run("many") as run:
+            for serial in range(1500):
+                with run.round(provider="acme", model=f"m{serial}") as round_:
+                    round_.finish(usage=roundtrace.Usage(1, 1))
+        print(roundtrace.flush(60))
+    """
+    receiver.limit = 1024 * 1024
+    assert program(rest, env=receiver.env).stdout == "True\n"
+    assert receiver.total("roundtrace.rounds") == 1500
+
+
+def test_flush_keeps_its_timeout_with_the_applications_providers():
+    rest = """
+        import threading
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        provider = TracerProvider(shutdown_on_exit=False)
+        provider.force_flush = lambda timeout: threading.Event().wait()
+        trace.set_tracer_provider(provider)
+        print(work(), roundtrace.flush(0.1))
+    """
+    assert program(rest, timeout=60).stdout == "10 False\n"
+
+
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="3.12 may start no thread by then")
+def test_a_first_run_after_the_main_thread_has_finished(receiver):
+    rest = """
+        import threading
+        threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+    """
+    program(rest, env=receiver.env | {"OTEL_SERVICE_NAME": "shop"})
+    assert (len(receiver.spans), receiver.total("roundtrace.runs")) == (2, 1)
+    assert "shop" in str(receiver.trace_requests[0].resource_spans[0].resource)

@@ -1,5 +1,6 @@
 """The guards' pure decisions."""
 
+import enum
 import json
 import random
 
@@ -107,15 +108,16 @@ def test_identity_of_awkward_arguments():
 
 
 def test_a_cyclic_argument_is_walked_once():
-    class Counted:
-        visits = 0
+    class Counted(enum.Enum):
+        ONLY = 1
 
-        def isoformat(self):
-            self.visits += 1
+        @property
+        def value(self):
+            visits.append(self)
 
-    cyclic = {"a": Counted()}
+    visits, cyclic = [], {"a": Counted.ONLY}
     cyclic["parent"] = cyclic
-    assert (identity("t", cyclic), cyclic["a"].visits) == (None, 1)
+    assert (identity("t", cyclic), len(visits)) == (None, 1)
 
 
 @pytest.mark.parametrize(

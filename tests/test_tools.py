@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import pickle
 import uuid
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -342,3 +343,46 @@ def test_a_reply_that_was_thrown_away_lends_no_id(model, clients, captured):
             clients.run(loop.ask([loop.user("Hi")], tools=True))
         roundtrace.tool(lambda query: query, name="search")("a")
     assert ids_and_outcomes(captured) == [("call_0_0", "unknown"), ("call_1_0", "ok")]
+
+
+@pytest.mark.parametrize("content", [False, True])
+@pytest.mark.parametrize("asked", [False, True])
+def test_no_code_of_an_argument_or_a_result_is_run(asked, content, captured):
+    touched = []
+
+    def spy(name):
+        return lambda *_, **__: touched.append(name)
+
+    methods = ("__eq__", "__str__", "__repr__", "__iter__", "__bool__", "__len__", "__getattr__")
+    spies = {name: spy(name) for name in (*methods, "items", "model_dump", "isoformat")}
+    lazy = type("Lazy", (), {**spies, "__class__": property(spy("__class__"))})
+
+    class Order(pydantic.BaseModel):
+        lines: Iterable[int]
+
+        @pydantic.computed_field
+        def total(self) -> int:
+            return touched.append("computed field")
+
+    values = [lazy(), type("Rows", (list,), spies)([1]), type("Row", (dict,), spies)(a=lazy())]
+    order = Order(lines=iter([1, 2]))
+    look = roundtrace.tool(lambda value: value, name="look")
+    with roundtrace.run("careful", capture_content=content, repeats=RepeatGuard()) as run:
+        for value in (*values, [values], order):
+            if asked:
+                ask_for(run, ("look", {"value": {"lines": [1, 2]}}), ("look", {"value": "a"}))
+            assert look(value) is value
+    assert (touched, list(order.lines)) == ([], [1, 2])
+
+
+def test_a_call_whose_large_arguments_were_let_go_is_still_matched(model, clients, captured):
+    write = roundtrace.tool(lambda query: None, name="search")
+    texts = [letter * 600_000 for letter in "abc"]
+    model.plays(*(calling(query=text) for text in texts))
+    loop = make_loop(clients, "chat")
+    with roundtrace.run("writers"):
+        for text in texts:
+            clients.run(loop.ask([loop.user(text[0])], tools=True))
+        for index in 1, 0, 2:
+            write(texts[index])
+    assert ids_and_outcomes(captured) == [(f"call_{index}_0", "ok") for index in (1, 0, 2)]

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from ._decorators import agent, tool
 from ._errors import RoundLimitExceeded, ToolRefused
-from ._options import RepeatGuard, RoundWarning, defaults
+from ._options import RepeatGuard, RoundWarning
 from ._records import RoundInfo, ToolCall, ToolResult, Usage
-from ._run import Run, current_run, run
+from ._run import Run, current_run, defaults, run
 from ._setup import flush, setup
 from ._telemetry.prices import Price, set_prices
 from ._version import VERSION as __version__  # noqa: N811

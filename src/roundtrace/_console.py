@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 from rich.tree import Tree
 
-from ._safety import contained
+from ._safety import contained, is_broken_pipe
 from ._telemetry import names
 
 _OUTCOME_STYLES = {
@@ -140,9 +140,16 @@ class TreePrinter(SpanProcessor):
             tree = self._tree(span, self._children.pop(own_id))
             siblings = self._children.get(self._parents.pop(own_id, 0))
             if siblings is None:
-                self.console.print(tree)
+                self._print(tree)
             else:
                 siblings.append((span, tree))
+
+    def _print(self, tree: Tree) -> None:
+        try:
+            if not is_broken_pipe(self.console.file):
+                self.console.print(tree)
+        except (OSError, ValueError):  # the stream is closed
+            self.console.quiet = True
 
     def _tree(self, span: ReadableSpan, children: list[tuple[ReadableSpan, Tree]]) -> Tree:
         tree = Tree(_describe(span), guide_style="dim")
@@ -160,5 +167,11 @@ class TreePrinter(SpanProcessor):
         return tree
 
 
+class _GuestConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the program here, which is not ours to end."""
+        self.quiet = True
+
+
 # Standard error, so that a program's own output stays as it is.
-printer = TreePrinter(Console(stderr=True, highlight=False))
+printer = TreePrinter(_GuestConsole(stderr=True, highlight=False))

@@ -2,10 +2,13 @@
 
 import sys
 from collections.abc import AsyncGenerator, Awaitable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opentelemetry import context as otel
+
+from ._defaults import Defaults, current_defaults, defaults_in_force
 
 if TYPE_CHECKING:
     from ._state import RunState
@@ -63,12 +66,29 @@ class Scope:
 class ResumableScope(Scope):
     """Entered for each step of a generator: what one step made current is there for the next."""
 
-    __slots__ = ()
+    __slots__ = ("_defaults", "_defaults_token")
+
+    def __init__(
+        self, frame: Frame | None, context: otel.Context, defaults: Defaults | None
+    ) -> None:
+        super().__init__(frame, context)
+        self._defaults = defaults
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._defaults_token = current_defaults.set(self._defaults)
 
     def __exit__(self, *exception: object) -> None:
-        left = _frame.get(), otel.get_current()
+        left = _frame.get(), otel.get_current(), current_defaults.get()
         super().__exit__()
-        self._frame, self._context = left
+        with suppress(ValueError):  # closed from another task
+            current_defaults.reset(self._defaults_token)
+        self._frame, self._context, self._defaults = left
+
+
+def defaults_here() -> Defaults | None:
+    frame = current_frame()
+    return defaults_in_force(frame.run.over_since if frame else None)
 
 
 def adopt(generator: AsyncGenerator[_Item, Any]) -> Awaitable[_Item]:

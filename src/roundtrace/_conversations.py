@@ -9,20 +9,23 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._formats.base import Format, view
-from ._records import Message, Request
+from ._records import Request
+from ._values import digest
 
 if TYPE_CHECKING:
+    from ._ledger import Call
     from ._steering import Batch
 
 _CONVERSATIONS_KEPT = 64
+_HISTORIES_KEPT = 8
 
 
-def _opening(format_: Format, messages: Sequence[Any]) -> Message | None:
-    """The first message that is not an instruction, in a form that compares across spellings."""
+def _opening(format_: Format, messages: Sequence[Any]) -> int:
+    """A digest of the first message that is not an instruction, however that is spelled."""
     for message in messages:
         if view(message).get("role") not in ("system", "developer"):
-            return format_.message(message)
-    return None
+            return digest(format_.message(message)) or 0
+    return 0
 
 
 class Conversation:
@@ -32,11 +35,23 @@ class Conversation:
         """The latest results, until a request has carried them."""
         self.anchors: dict[str, int] = {}
         self.knows_limit = False
+        self.open: dict[Call, None] = {}
         self.continued_by(request)
 
     def continued_by(self, request: Request) -> None:
-        self.request = request
+        self.request: Request | None = request
         self.sent = list(request.messages)  # the caller goes on changing its own list
+        self._opening: int | None = None
+
+    @property
+    def opening(self) -> int:
+        if self._opening is None:
+            self._opening = _opening(self.format, self.sent)
+        return self._opening
+
+    def let_go(self) -> None:
+        """Keep only a digest of the first message, as the conversation has probably ended."""
+        self._opening, self.request, self.sent = self.opening, None, []
 
     def already_sent(self, messages: Sequence[Any], index: int) -> bool:
         """Whether `messages[index]` was in the last request, so that it answers nothing new."""
@@ -58,10 +73,12 @@ class Conversations:
             if conversation in self.recent:
                 self.recent.remove(conversation)
             self.recent.appendleft(conversation)
+            if len(self.recent) > _HISTORIES_KEPT:
+                self.recent[_HISTORIES_KEPT].let_go()
 
     def begun_like(self, format_: Format, request: Request) -> Conversation | None:
         candidates = [known for known in self.recent if known.format is format_]
         if not candidates or request.server_held:  # which does not carry its beginning
             return next(iter(candidates), None)
         opening = _opening(format_, request.messages)
-        return next((c for c in candidates if _opening(format_, c.sent) == opening), None)
+        return next((c for c in candidates if c.opening == opening), None)

@@ -1,60 +1,27 @@
-"""`roundtrace doctor`: where telemetry will go, whether it is accepted, and what is hooked."""
+"""`roundtrace doctor`: where telemetry will go, whether it is accepted, and which hooks work."""
 
-import importlib
 import importlib.metadata
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from urllib.parse import urlsplit
+import time
+import warnings
 
-from opentelemetry.sdk.metrics.export import MetricsData
-
-from . import _hooks
-from ._hooks.patching import patched
-from ._telemetry import content
+from ._mock_provider import mock_provider
+from ._probes import PROBES, works
+from ._telemetry import content, names
 from ._telemetry.backend import application_providers
-from ._telemetry.destination import Destination, Signal, destination
-from ._telemetry.exporters import metric_exporter, span_exporter
+from ._telemetry.destination import Destination, Signal, destination, exporters_named
+from ._telemetry.exporters import MetricSender
+from ._telemetry.pipeline import Pipeline
 
-_PROBE_SECONDS = 3
+_SERVICE = "roundtrace-doctor"
+_SECONDS = 3
 
-
-class _FirstMessage(logging.Handler):
-    message = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.message = self.message or record.getMessage()
+_Finding = tuple[bool, str]
+"""Whether all is well, and what to print."""
 
 
-@contextmanager
-def _exporter_log() -> Iterator[_FirstMessage]:
-    """The exporters say why they failed only in their log."""
-    handler, logger = _FirstMessage(logging.WARNING), logging.getLogger("opentelemetry.exporter")
-    logger.addHandler(handler)
-    try:
-        yield handler
-    finally:
-        logger.removeHandler(handler)
-
-
-def _problem_sending(signal: Signal, to: Destination) -> str | None:
-    """Send an export request that holds no data, with the real exporter and its settings."""
-    with _exporter_log() as log:
-        if signal == "traces":
-            result = span_exporter(to, _PROBE_SECONDS).export([]).name
-        else:
-            result = metric_exporter(to, _PROBE_SECONDS, split=False).export(MetricsData([])).name
-    return None if result == "SUCCESS" else log.message or "no answer"
-
-
-def _shown(url: str) -> str:
-    """Without the user name, the password and the query, which may be secrets."""
-    parts = urlsplit(url if "://" in url else f"//{url}")
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl().lstrip("/")
-
-
-def _check_signal(signal: Signal, provider: object) -> tuple[bool, str]:
+def _destination(signal: Signal, provider: object) -> Destination | _Finding:
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return False, "nowhere: OTEL_SDK_DISABLED is true"
     if provider is not None:
@@ -63,49 +30,79 @@ def _check_signal(signal: Signal, provider: object) -> tuple[bool, str]:
         to = destination(signal)
     except ValueError as error:
         return False, f"nowhere: {error}"
-    if to is None:
-        turned_off = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").strip().lower() == "none"
-        return (
-            turned_off,
-            "turned off" if turned_off else "nowhere: set OTEL_EXPORTER_OTLP_ENDPOINT",
-        )
-    problem = _problem_sending(signal, to)
-    verdict = f"NOT accepted: {problem}" if problem else "accepted"
-    return problem is None, f"{_shown(to.url)} over {to.protocol}: {verdict}"
+    named = exporters_named(signal)
+    if to is None and named == ["none"]:
+        return True, "turned off"
+    if to is None and "otlp" not in named:
+        return False, f"nowhere: OTEL_{signal.upper()}_EXPORTER does not name otlp"
+    return to or (False, "nowhere: set OTEL_EXPORTER_OTLP_ENDPOINT")
 
 
-def _check_sdk(module: str, distribution: str) -> tuple[bool, str]:
+def _send_a_sample(destinations: dict[Signal, Destination | None]) -> dict[Signal, _Finding]:
+    """Send a span and a count as an application would. An empty request would prove nothing."""
+    os.environ["OTEL_TRACES_SAMPLER"] = "always_on"
+    os.environ["OTEL_EXPORTER_OTLP_TIMEOUT"] = str(_SECONDS)
+    pipeline = Pipeline(destinations, _SERVICE)
+    if pipeline.tracer_provider:
+        pipeline.tracer_provider.get_tracer(names.SCOPE).start_span("roundtrace doctor").end()
+    if pipeline.meter_provider:
+        pipeline.meter_provider.get_meter(names.SCOPE).create_counter("roundtrace.doctor").add(1)
+    pipeline.flush(time.monotonic() + _SECONDS + 1)
+
+    findings: dict[Signal, _Finding] = {}
+    for signal in destinations:
+        sender = pipeline.spans if signal == "traces" else pipeline.metrics
+        if sender is None:
+            findings[signal] = False, f"NOT sent: {pipeline.bad_settings.get(signal)}"
+        elif isinstance(sender, MetricSender) and sender.stopped:
+            findings[signal] = True, "not taken, as this endpoint is for traces only"
+        elif sender.delivered_at:
+            findings[signal] = True, "accepted"
+        else:
+            findings[signal] = False, f"NOT accepted: {sender.problem or 'no answer'}"
+    return findings
+
+
+def _check_export() -> dict[str, _Finding]:
+    traces, meters = application_providers()
+    found: dict[Signal, Destination | _Finding] = {
+        "traces": _destination("traces", traces),
+        "metrics": _destination("metrics", meters),
+    }
+    sent = _send_a_sample({s: to if type(to) is Destination else None for s, to in found.items()})
+    return {
+        signal: (sent[signal][0], f"{to.shown} over {to.protocol}: {sent[signal][1]}")
+        if isinstance(to, Destination)
+        else to
+        for signal, to in found.items()
+    }
+
+
+def _check_hook(distribution: str, url: str) -> _Finding:
     try:
         version = importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
         return True, "not installed"
     try:
-        importlib.import_module(module)
+        if works(distribution, url):
+            return True, f"{version}: hooked"
     except Exception as error:
-        return False, f"{version}: NOT hooked, importing it failed: {error}"
-    points = {point: found for point, found in patched.items() if point.startswith(f"{module}.")}
-    if points and all(points.values()):
-        return True, f"{version}: hooked"
-    missing = ", ".join(point for point, found in points.items() if not found) or module
-    return False, f"{version}: NOT hooked at {missing}"
+        return False, f"{version}: NOT checked, as a mock call raised {type(error).__name__}"
+    return False, f"{version}: NOT hooked, as a mock call was not recorded as it should be"
 
 
 def doctor() -> bool:
     """Print the report, and return whether all is well."""
-    os.environ.setdefault(
-        "LITELLM_LOCAL_MODEL_COST_MAP", "True"
-    )  # or importing it downloads a file
-    _hooks.install()
-    traces, meters = application_providers()
-    checks = {
-        "traces": _check_signal("traces", traces),
-        "metrics": _check_signal("metrics", meters),
-        "content": (True, "captured" if content.enabled_by_environment() else "not captured"),
-    }
-    for module, hook in _hooks.HOOKS.items():
-        if hook.distribution:
-            checks[hook.distribution] = _check_sdk(module, hook.distribution)
+    logging.getLogger("roundtrace").addHandler(logging.NullHandler())  # The report says it all.
+    warnings.simplefilter("ignore")
+    checks = _check_export()
+    checks["content"] = True, "captured" if content.enabled_by_environment() else "not captured"
+    # The mock calls must stay on this machine, and importing LiteLLM downloads a file by default.
+    os.environ.update(NO_PROXY="*", no_proxy="*", LITELLM_LOCAL_MODEL_COST_MAP="True")
+    with mock_provider() as url:
+        checks |= {distribution: _check_hook(distribution, url) for distribution in PROBES}
+    width = max(map(len, checks)) + 2
     for subject, (_, finding) in checks.items():
-        print(f"{subject:<13}{''.join(c if c.isprintable() else ' ' for c in finding)}")
+        print(f"{subject:<{width}}{''.join(c if c.isprintable() else ' ' for c in finding)}")
     print("Providers that your application sets in its own code come before these endpoints.")
     return all(fine for fine, _ in checks.values())

@@ -11,6 +11,10 @@ from typing import Any
 from ._conversations import Conversation
 from ._formats.base import Format, GuardText
 
+# Requests of other conversations come in between, and a history may be cut for a single request.
+_ABSENCES_TO_LET_GO = 8
+_ABSENCES_TO_FORGET = 16
+
 
 def _key(format_: Format, message: Any) -> str | None:
     results = format_.results(message)
@@ -37,6 +41,18 @@ class Edit:
     replacement: Sequence[Any] = ()
     snapshot: tuple[Any, Sequence[Any]] | None = None
     """A deep copy of the message and its replacement, as others may change either in place."""
+    absences: int = 0
+    """How many requests in a row have not had the message."""
+    own_absences: int = 0
+    """How many of those were its own conversation's."""
+
+    def was_absent(self, *, from_its_conversation: bool) -> bool:
+        """Note a request without the message. False once the history has lost it for good."""
+        self.absences += 1
+        self.own_absences += from_its_conversation
+        if self.absences >= _ABSENCES_TO_LET_GO:
+            self.replacement, self.snapshot = (), None
+        return self.own_absences < _ABSENCES_TO_FORGET
 
     def still_fits(self, messages: Sequence[Any]) -> bool:
         anchor = self.anchor

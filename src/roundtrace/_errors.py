@@ -72,4 +72,4 @@ def error_type(error: BaseException) -> str:
     """The value of `error.type`: the class with its package, or bare for a built-in."""
     package = type(error).__module__.partition(".")[0]
     name = type(error).__name__
-    return name if package == "builtins" else f"{package}.{name}"
+    return (name if package == "builtins" else f"{package}.{name}")[:256]

@@ -1,13 +1,14 @@
 """A run's tool calls: which were asked for, which a decorated tool ran, and which are answered."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ._conversations import Conversation, Conversations
 from ._formats.base import Format
-from ._guards.repeats import RepeatTracker
+from ._guards.repeats import RepeatTracker, identity
 from ._matching import agreement, given_as_asked
 from ._records import Request, ToolOutcome, ToolResult
 from ._tool_span import ToolSpan
@@ -19,11 +20,16 @@ if TYPE_CHECKING:
 _PATIENCE = 8
 _MAX_PATIENCE = 128
 _UNANSWERED = ToolResult()
+# A call that extracts data or gives the final answer is never answered, so these pile up.
+MAX_OPEN_CALLS = 4096
+MAX_KEPT_ARGUMENTS = 1024 * 1024
+_FORGOTTEN = "[left out: too large]"
 
 
 @dataclass(slots=True, eq=False)
 class Call:
     name: str
+    shown_name: str
     label: str
     arguments: Any
     asked_at: int
@@ -60,6 +66,9 @@ class Ledger:
         self.open: dict[Call, None] = {}
         self._unclaimed: dict[Call, None] = {}
         """Those that no decorated tool has run, and that therefore need an inferred span."""
+        self._argument_sizes: dict[Call, int] = {}
+        self._kept_arguments = 0
+        self._awaited: Counter[str] = Counter()
         self._latest_round = -1
         self._run = run
         self._repeats = repeats
@@ -73,7 +82,7 @@ class Ledger:
     def own_call(self, name: str, arguments: Mapping[str, Any]) -> Call:
         """The application's own call of a tool, not one that we saw the model ask for."""
         self.total += 1
-        return Call(name, name, arguments, time.time_ns())
+        return Call(name, name, name, arguments, time.time_ns())
 
     def expect_result(self, call: Call) -> None:
         self.total += 1
@@ -84,6 +93,23 @@ class Ledger:
             self.ids_are_unique = False
         if call.id:
             self._by_id[call.id] = call
+        if call.conversation:
+            call.conversation.open[call] = None
+        self._awaited[call.name] += not call.aside
+        self._argument_sizes[call] = size = len(str(call.arguments))
+        self._kept_arguments += size
+        self._forget_the_oldest(call)
+
+    def _forget_the_oldest(self, newest: Call) -> None:
+        if len(self.open) > MAX_OPEN_CALLS:
+            oldest = next(iter(self.open))
+            self._close(oldest, _UNANSWERED, newest.asked_at)
+        while self._kept_arguments > MAX_KEPT_ARGUMENTS:
+            oldest = next(iter(self._argument_sizes))
+            if oldest.round_index == newest.round_index:
+                break
+            self._kept_arguments -= self._argument_sizes.pop(oldest)
+            oldest.arguments = _FORGOTTEN
 
     def claim(self, name: str, arguments: Mapping[str, Any], after_round: int) -> Call | None:
         """The model's call that a decorated tool is now running, if there is one.
@@ -113,10 +139,12 @@ class Ledger:
         return best
 
     def _closest(self, calls: list[Call], arguments: Mapping[str, Any]) -> Call | None:
-        ranks = {
-            call: (agreement(call.arguments, arguments), call in self._unclaimed, call.round_index)
-            for call in calls
-        }
+        def score(call: Call) -> int:
+            if call.arguments is _FORGOTTEN:  # Only its digest is left to compare.
+                return 2 * len(arguments) if call.key == identity(call.name, arguments) else 0
+            return agreement(call.arguments, arguments)
+
+        ranks = {call: (score(call), call in self._unclaimed, call.round_index) for call in calls}
         best = max(ranks, key=ranks.__getitem__, default=None)
         if best is None or ranks[best][0] < 0:
             return None
@@ -146,7 +174,7 @@ class Ledger:
 
     def is_side_call(self, format_: Format, request: Request) -> bool:
         """For a request of no known conversation: it comes while others' tools are running."""
-        awaited = {call.name for call in self.open if not call.aside}
+        awaited = {name for name, calls in self._awaited.items() if calls}
         return bool(awaited) and awaited.isdisjoint(
             tool["name"] for tool in format_.definitions(request.tools)
         )
@@ -154,7 +182,7 @@ class Ledger:
     def _latest_answers(
         self, conversation: Conversation | None, format_: Format, request: Request
     ) -> Answers:
-        own = [call for call in self.open if call.conversation is conversation]
+        own = list(conversation.open) if conversation else []
         if conversation is None or not own or conversation.format is not format_:
             return Answers(conversation)
         # An earlier round's calls belong to a reply that the loop threw away.
@@ -228,9 +256,18 @@ class Ledger:
         del self.open[call]
         if call.id:
             self._by_id[call.id] = None
-        if call not in self._unclaimed:
-            return
-        del self._unclaimed[call]
+        if call.conversation:
+            del call.conversation.open[call]
+        self._awaited[call.name] -= not call.aside
+        if not self._awaited[call.name]:
+            del self._awaited[call.name]
+        self._kept_arguments -= self._argument_sizes.pop(call, 0)
+        if call in self._unclaimed:
+            del self._unclaimed[call]
+            self._record_inferred(call, result, at)
+        call.arguments = _FORGOTTEN
+
+    def _record_inferred(self, call: Call, result: ToolResult, at: int) -> None:
         failed = result.failed
         outcome: ToolOutcome = "unknown" if failed is None else "error" if failed else "ok"
         span = ToolSpan(self._run, call, self._run.context, outcome)

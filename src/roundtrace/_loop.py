@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ._conversations import Conversation
@@ -12,7 +13,7 @@ from ._recorder import Round
 from ._records import Reply, Request, ToolCall
 from ._safety import report_fault
 from ._steering import Placement, Steering
-from ._telemetry import names
+from ._tool_names import ToolNames
 
 if TYPE_CHECKING:
     from ._state import RunState
@@ -32,7 +33,12 @@ class Loop:
         if self.steering.acts:
             self._acting = (self, *self._acting)
         self.unfinished: dict[Round, Placement] = {}
-        self._declared_tools: set[str] = set()
+        self._tool_names = ToolNames(with_content=run.captures_content)
+
+    def shown_names(self, round_: Round) -> list[str]:
+        """The names of a reply's tool calls, as far as they may be exported."""
+        offered = partial(self.unfinished[round_].format.definitions, round_.request.tools)
+        return [self._tool_names.read(name, offered)[0] for name in round_.reply.tool_names()]
 
     def _place(self, request: Request, placement: Placement) -> Placement:
         """Take in the tool results that a request carries."""
@@ -58,6 +64,7 @@ class Loop:
                     changes = self.steering.prepare(request, placement)
                 if conversation and request.tools:
                     conversation.continued_by(request)
+                    self.ledger.conversations.remember(conversation)
             for loop in self._acting:
                 with loop._run.lock:
                     by_id = loop.ledger.ids_are_unique
@@ -77,13 +84,14 @@ class Loop:
         with self._run.lock:
             self.register_streamed_calls()
             # The history is in the format of one of our conversations.
-            latest = {c.format: c.request for c in reversed(self.ledger.conversations.recent)}
+            recent = reversed(self.ledger.conversations.recent)
+            latest = {c.format: c.request for c in recent if c.request}
             for format_, request in latest.items():
                 conversation = self._place(
                     replace(request, messages=history), Placement(format_)
                 ).conversation
                 if conversation and conversation.batch:
-                    own = replace(conversation.request, messages=history)
+                    own = replace(conversation.request or request, messages=history)
                     return self.steering.attach_to_history(conversation, own)
         return history
 
@@ -109,20 +117,20 @@ class Loop:
         if len(calls) <= first_new or self._run.closed:
             return
         placement.calls_registered = len(calls)
+        is_new = placement.conversation is None
         if placement.conversation is None:
             placement.conversation = Conversation(placement.format, request)
         # A tool that has a model fill in a schema is not the agent going round its loop.
         aside = placement.is_side_call and placement.format.forces_tools(request.body)
+        if aside and is_new:
+            placement.conversation.let_go()
         if not (aside or first_new):
             ledger.conversations.remember(placement.conversation)
             self.steering.saw_tool_round(reply, placement)
         for name, arguments, call_id in calls[first_new:]:
-            if name not in self._declared_tools:
-                offered = placement.format.definitions(request.tools)
-                self._declared_tools.update(tool["name"] for tool in offered)
             call = Call(
                 name,
-                name if name in self._declared_tools else names.OTHER,
+                *self._tool_names.read(name, partial(placement.format.definitions, request.tools)),
                 parse_arguments(arguments),
                 round_.finished_at or round_.active_at,
                 call_id,
@@ -132,9 +140,9 @@ class Loop:
                 reply.results_only,
                 aside,
             )
-            ledger.expect_result(call)
             if not aside:
                 self.steering.count(call)
+            ledger.expect_result(call)
 
 
 def _arguments_complete(arguments: Any) -> bool:

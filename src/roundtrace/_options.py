@@ -1,11 +1,9 @@
 """The options of a run: checked when given, merged field by field."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict
 
 from ._records import RoundInfo
 
@@ -160,8 +158,6 @@ _CHECKS: dict[str, Callable[[str, Any], None]] = {
     "on_round_ended": require_plain_function,
 }
 
-outer_options: ContextVar[dict[str, Any] | None] = ContextVar("roundtrace.defaults", default=None)
-
 
 def checked(options: Options) -> dict[str, Any]:
     """The options that were given. A bad one raises, naming the option."""
@@ -173,36 +169,12 @@ def checked(options: Options) -> dict[str, Any]:
     return {option: value for option, value in options.items() if value is not None}
 
 
-def _over_defaults(own: dict[str, Any]) -> dict[str, Any]:
-    outer = outer_options.get()
-    if not outer:
-        return own
-    merged = outer | own
+def merged(outer: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """`own` wins, field by field, except that the smaller round limit does."""
+    options = outer | own
     for option in outer.keys() & own.keys():
         if option == "max_tool_rounds":
-            merged[option] = min(outer[option], own[option])
+            options[option] = min(outer[option], own[option])
         elif isinstance(own[option], _Mergeable):
-            merged[option] = own[option]._over(outer[option])
-    return merged
-
-
-def settings_for(own: dict[str, Any]) -> Settings:
-    return Settings(**_over_defaults(own))
-
-
-@contextmanager
-def _applied(own: dict[str, Any]) -> Iterator[None]:
-    token = outer_options.set(_over_defaults(own))
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # a generator that another task closes
-            outer_options.reset(token)
-
-
-def defaults(**options: Unpack[Options]) -> AbstractContextManager[None]:
-    """Set defaults for the runs that start inside the `with` block. Blocks nest.
-
-    A run's own value wins, field by field; of two `max_tool_rounds`, the smaller wins.
-    """
-    return _applied(checked(options))
+            options[option] = own[option]._over(outer[option])
+    return options

@@ -30,6 +30,8 @@ class RoundOwner(Protocol):
 
     def round_ended(self, round_: "Round") -> None: ...
 
+    def shown_tool_names(self, round_: "Round") -> list[str]: ...
+
 
 class Round:
     """One provider call. Whoever sends it sets `read`, then calls `end` or `abandon`."""
@@ -158,7 +160,7 @@ class Round:
         )
         if not span.is_recording():
             return
-        attributes = spans.reply_attributes(reply)
+        attributes = spans.reply_attributes(reply, self._owner.shown_tool_names(self))
         if self._parent_holds_usage:
             attributes = spans.with_usage_renamed(attributes)
         attributes[names.ROUND_OUTCOME] = outcome

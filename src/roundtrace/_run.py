@@ -1,17 +1,19 @@
 """`Run`: what users see of a run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
 
 from opentelemetry import context as otel
 
 from . import _hooks
-from ._context import Frame, ResumableScope, Scope, current_frame
+from ._context import Frame, ResumableScope, Scope, current_frame, defaults_here
+from ._defaults import Defaults, applied
 from ._formats.base import short
 from ._guards.repeats import identity, parse_arguments
 from ._manual import ManualRound, as_messages, require_all
-from ._options import UnnamedOptions, checked, require_text, settings_for
+from ._options import Options, Settings, UnnamedOptions, checked, merged, require_text
 from ._records import Endpoint, Request, ToolResult, Usage
 from ._safety import contained
 from ._state import RunState
@@ -26,13 +28,18 @@ class Run:
         self._options = options
         self._started: RunState | None = None
 
-    def _start(self) -> Scope:
+    def _start(self, made_under: Defaults | None = None) -> Scope:
+        """`made_under` is what applied where a generator or coroutine was made."""
         if self._started is not None:
             raise RuntimeError("a run can be entered once; call roundtrace.run(...) again")
         _hooks.install()
-        self._started = RunState(settings_for(self._options), otel.get_current())
+        outer = defaults_here()
+        if made_under is not None and made_under is not outer:
+            outer = Defaults(made_under.options, outer, ended=True)
+        options = merged(outer.options, self._options) if outer else self._options
+        self._started = RunState(Settings(**options), otel.get_current())
         self._started.public = self
-        return ResumableScope(Frame(self._started), self._started.context)
+        return ResumableScope(Frame(self._started), self._started.context, outer)
 
     @property
     def _state(self) -> RunState:
@@ -143,12 +150,27 @@ class Run:
             body={},
             parameters={},
         )
-        return ManualRound(self._state, request, tool_results)
+        return ManualRound(self._state.for_new_work(), request, tool_results)
 
 
 def run(name: str | None = None, **options: Unpack[UnnamedOptions]) -> Run:
     """Trace a block as one run of an agent. Takes the options of `agent`."""
     return Run(checked({"name": name, **options}))
+
+
+def defaults(**options: Unpack[Options]) -> AbstractContextManager[None]:
+    """Set defaults for the runs that start inside the `with` block. Blocks nest.
+
+    A run's own value wins, field by field; of two `max_tool_rounds`, the smaller wins.
+    """
+    return _defaults_block(checked(options))
+
+
+@contextmanager
+def _defaults_block(options: dict[str, Any]) -> Iterator[None]:
+    _hooks.install()  # A thread pool must carry the defaults even before the first run.
+    with applied(Defaults(options, defaults_here(), ended=False)):
+        yield
 
 
 def current_run() -> Run | None:

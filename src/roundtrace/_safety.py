@@ -1,13 +1,19 @@
 """The one error catcher: a fault of ours is logged and never reaches the caller."""
 
 import _thread
+import asyncio
 import logging
+import os
+import select
 import sys
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
-from types import TracebackType
+from types import FrameType, TracebackType
+from typing import IO
 
-log = logging.getLogger("roundtrace")
+_log = logging.getLogger("roundtrace")
 
 _LOCKING_MODULES = (
     "opentelemetry.sdk",
@@ -20,16 +26,50 @@ _LOCKING_MODULES = (
 _reported_tasks: set[str] = set()
 
 
-def report_fault(task: str, error: BaseException) -> None:
-    """Log a swallowed fault: as a warning the first time, then at debug level."""
-    level = logging.DEBUG if task in _reported_tasks else logging.WARNING
-    _reported_tasks.add(task)
-    log.log(level, "roundtrace failed while %s; the program carries on", task, exc_info=error)
+def is_broken_pipe(stream: IO[str]) -> bool:
+    """Whether nobody reads the stream any more.
+
+    Writing to such a pipe can end the process by SIGPIPE, or change its exit status to 120.
+    """
+    try:
+        descriptor, poller = stream.fileno(), select.poll()
+    except (AttributeError, OSError, ValueError):  # It is not a real file, or this is Windows.
+        return False
+    try:
+        os.fstat(descriptor)
+    except OSError:
+        return True
+    poller.register(descriptor, 0)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+
+
+def warn(message: str, level: int = logging.WARNING) -> None:
+    """Log a line, which must hold no content and no secret. Never raises."""
+    with suppress(Exception):
+        # With no handler configured, Python writes the line to standard error.
+        if _log.hasHandlers() or not is_broken_pipe(sys.stderr):
+            _log.log(level, "%s", message)
 
 
 @lru_cache(maxsize=256)
 def warn_once(message: str) -> None:
-    log.warning("%s", message)
+    warn(message)
+
+
+def report_fault(task: str, error: BaseException) -> None:
+    """Log a swallowed fault: as a warning the first time, then at debug level.
+
+    The line has only the exception's class and the places it passed through. Its message, its
+    causes and its frames' variables may all quote a prompt or a password.
+    """
+    level = logging.DEBUG if task in _reported_tasks else logging.WARNING
+    _reported_tasks.add(task)
+    places = "".join(
+        f'\n  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    )
+    kind = type(error).__name__
+    warn(f"roundtrace failed while {task}; the program carries on. {kind} at:{places}", level)
 
 
 class _Catcher:
@@ -59,17 +99,31 @@ def contained(task: str) -> _Catcher:
     return _Catcher(task)
 
 
+def in_asyncio_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def runs_in(frame: FrameType | None, modules: tuple[str, ...]) -> bool:
+    """Whether `frame`, or a frame that called it, belongs to one of these modules or packages."""
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).startswith(modules):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def after_drop(finish: Callable[[], object]) -> None:
     """Call `finish` for something that the caller closed or dropped.
 
     The garbage collector can get us here from any code. If that code may hold a lock that
     `finish` needs, a new thread does the work; a bare one, as `threading.Thread` takes locks too.
     """
-    frame = sys._getframe().f_back
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith(_LOCKING_MODULES):
-            with contained("ending a dropped stream"):
-                _thread.start_new_thread(finish, ())
-            return
-        frame = frame.f_back
-    finish()
+    if runs_in(sys._getframe(), _LOCKING_MODULES):
+        with contained("ending a dropped stream"):
+            _thread.start_new_thread(finish, ())
+    else:
+        finish()

@@ -34,10 +34,5 @@ def flush(timeout: float = 5.0) -> bool:
     Returns False if something was not delivered within `timeout` seconds.
     """
     with contained("flushing"):
-        results = [
-            provider.force_flush(int(timeout * 1000))
-            for provider in application_providers()
-            if provider is not None and hasattr(provider, "force_flush")
-        ]
-        return router.flush(timeout) and False not in results
+        return router.flush(timeout)
     return False

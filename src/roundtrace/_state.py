@@ -23,11 +23,14 @@ from ._telemetry import content, names, spans
 from ._telemetry.backend import Backend, router
 from ._totals import Totals
 
-_open_runs: WeakSet["RunState"] = WeakSet()
+_runs: WeakSet["RunState"] = WeakSet()
 
 
 class RunState:
-    def __init__(self, settings: Settings, parent: otel.Context) -> None:
+    def __init__(
+        self, settings: Settings, parent: otel.Context, after: "RunState | None" = None
+    ) -> None:
+        """With `after`, it has no span of its own and only records what outlives that run."""
         self.settings = settings
         self.name = short(settings.name) or "agent"
         capture = settings.capture_content
@@ -43,7 +46,7 @@ class RunState:
         # Re-entrant, because the garbage collector can end a dropped stream's round at any point.
         self.lock = threading.RLock()
         frame = current_frame()
-        outer = frame.run if frame and not frame.run.inherited else None
+        outer = frame.run if frame and frame.run.over_since is None and not after else None
         self.loop: Loop = Loop(self, outer.loop if outer else None)
         self.totals = Totals()
         self.round_count = 0
@@ -59,20 +62,42 @@ class RunState:
         )
         self._outermost = outer is None
         self.inherited: bool = False
-        """This process was forked while the run was open."""
+        """The run belongs to the process that this one was forked from."""
+        self.over_since: int | None = None
+        """When its settings stopped applying to new work."""
+        self._late_work: RunState | None = None
         self._ended_at: int | None = None
         self._cancelled = False
         self._error_type: str | None = None
 
         self._backend: Backend | None = None
         self._started_at = time.time_ns()
+        _runs.add(self)
+        if after:
+            self.closed, self._ended_at, self.over_since = True, after.over_since, after.over_since
+            self.context, self.public, self.round_count = parent, after.public, after.round_count
+            self._backend, self._late_work = after._backend, self
+            return
         attributes = {names.OPERATION: "invoke_agent", **self.span_attributes}
         name = f"invoke_agent {self.name}"
         self._span = spans.start_span(
             self.backend.tracer, name, parent, attributes, self._started_at
         )
         self.context = trace.set_span_in_context(self._span, parent)
-        _open_runs.add(self)
+
+    def for_new_work(self) -> "RunState":
+        """What records a call that starts now.
+
+        A task, thread or forked process that outlives the run may be doing somebody else's work.
+        Its calls stay in the trace, but get none of the run's settings.
+        """
+        if self.over_since is None:
+            return self
+        with self.lock:
+            if self._late_work is None:
+                settings = Settings(self.name, capture_content=False)
+                self._late_work = RunState(settings, self.context, after=self)
+            return self._late_work
 
     @property
     def ending(self) -> bool:
@@ -104,6 +129,10 @@ class RunState:
             self._notify(self.settings.on_round_started, round_, self._info(round_))
         return round_
 
+    def shown_tool_names(self, round_: Round) -> list[str]:
+        with self.lock:
+            return self.loop.shown_names(round_)
+
     def round_ended(self, round_: Round) -> None:
         with self.lock:
             self.totals.add(round_)
@@ -117,10 +146,10 @@ class RunState:
                     self._fail(round_.error_type, round_.error)
         if self.settings.on_round_ended:
             self._notify(self.settings.on_round_ended, round_, self._final_info(round_))
-        if self._ended_at is not None:
-            self._close_if_done()
-        elif self.inherited:
+        if self._late_work is self:
             router.outermost_run_ended()
+        elif self._ended_at is not None:
+            self._close_if_done()
 
     def _info(self, round_: Round) -> RoundInfo:
         request = round_.request
@@ -155,7 +184,7 @@ class RunState:
         with self.lock:
             if self._ended_at is not None or self.inherited:  # then it is the parent's to end
                 return
-            self._ended_at = time.time_ns()
+            self._ended_at = self.over_since = time.time_ns()
             if error is not None and is_interruption(error):
                 self._cancelled = True
             elif error is not None:
@@ -173,9 +202,10 @@ class RunState:
             spans.mark_failed(self._span, kind, error, with_content=self.captures_content)
 
     def forked(self) -> None:
-        """In a child process: its rounds belong to the run's trace, but go out by its own means."""
+        """In a child process, which cannot tell when the run ends or whose work it is given."""
         self.lock = threading.RLock()
-        self._backend, self.inherited = None, True
+        self._backend, self._late_work, self.inherited = None, None, True
+        self.over_since = self.over_since or time.time_ns()
 
     @property
     def backend(self) -> Backend:
@@ -194,13 +224,12 @@ class RunState:
             if self.closed or self.loop.unfinished or self._ended_at is None:
                 return
             self.closed = True
-            _open_runs.discard(self)
             with contained("recording a run"):
                 self.loop.ledger.settle_rest(self._ended_at)
                 self.loop.steering.close()
                 self._record(self._ended_at)
             self.queued_rounds.clear()
-            self._content_log = self._content_log and content.ConversationLog(full=True)
+            self._content_log = None
         spans.end_span(self._span, self._ended_at)
         if self._outermost:
             with contained("flushing"):
@@ -250,18 +279,18 @@ def _capture_request(log: content.ConversationLog, round_: Round, format_: Forma
 
 
 def unfinished_runs() -> list[RunState]:
-    return list(_open_runs)
+    return [run for run in list(_runs) if not run.closed or run.loop.unfinished]
 
 
 def _abort_open_runs() -> None:
     for run in unfinished_runs():
-        run.abort()
+        if not run.inherited:
+            run.abort()
 
 
 def _leave_open_runs_to_the_parent() -> None:
-    for run in unfinished_runs():
+    for run in list(_runs):
         run.forked()
-    _open_runs.clear()
 
 
 router.before_exit.append(_abort_open_runs)

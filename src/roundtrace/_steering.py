@@ -213,6 +213,16 @@ class Steering:
             or (by_id and edit.anchor.conversation.format is format_)
         ]
         messages, applied = apply(format_, own, request.messages)
+        for edit in applied:
+            edit.absences = edit.own_absences = 0
+        if len(applied) < len(self._edits):
+            found = set(applied)
+            self._edits = [
+                edit
+                for edit in self._edits
+                if edit in found
+                or edit.was_absent(from_its_conversation=edit.anchor.conversation is conversation)
+            ]
         return messages if applied else None
 
     def attach_to_history(self, conversation: Conversation, request: Request) -> list[Any]:
@@ -275,7 +285,7 @@ class Steering:
     ) -> None:
         if reason:
             details["reason"] = reason
-        tool, label = (call.name, call.label) if call else (None, None)
+        tool, label = (call.shown_name, call.label) if call else (None, None)
         self.events.append(GuardEvent(name, reason is None, details, tool, label))
 
     def take_events(self) -> list[GuardEvent]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ._context import Frame, ResumableScope, current_frame
+from ._defaults import current_defaults
 from ._errors import RaisedFailure, ToolRefused, is_interruption, refusal_like
 from ._formats.base import short
 from ._guards import repeats, rounds
@@ -49,7 +50,8 @@ class Tool:
         return named | kwargs
 
     def _start(self, frame: Frame, arguments: dict[str, Any]) -> "_Execution | ToolRefused | str":
-        run, steering = frame.run, frame.run.loop.steering
+        run = frame.run.for_new_work()
+        steering = run.loop.steering
         with run.lock:
             run.loop.register_streamed_calls()
             call = run.loop.ledger.claim(self._name, arguments, frame.tool_of_round)
@@ -58,7 +60,7 @@ class Tool:
                 # Where we see the model's calls, the guards answer for those alone.
                 if not (run.closed or run.loop.ledger.has_model_calls):
                     steering.count(call)
-            call.label = self._name
+            call.label = call.shown_name = self._name
             key = call.key
             # The loop's own retry of a call that was let through is let through too.
             keeps_failing = key in steering.repeats.refusable and not call.failed
@@ -87,7 +89,8 @@ class _Execution(Activity):
     def __init__(
         self, run: RunState, call: Call, span: ToolSpan, failed: Callable[[Any], bool] | None
     ) -> None:
-        self.scope = ResumableScope(Frame(run, tool_of_round=call.round_index), span.context)
+        frame = Frame(run, tool_of_round=call.round_index)
+        self.scope = ResumableScope(frame, span.context, current_defaults.get())
         self._run, self._call, self._span, self._failed = run, call, span, failed
         self._ended = False
 
@@ -123,7 +126,7 @@ class _Execution(Activity):
             if not (failed and self._call.failed):
                 steering.repeats.record(key, failed=failed)
             self._call.failed = failed
-            if error is not None and steering.acts_on_repeats:
+            if error is not None and steering.acts_on_repeats and key in steering.repeats.refusable:
                 steering.raised[key] = RaisedFailure(type(error), dict(vars(error)))
             else:
                 steering.raised.pop(key, None)

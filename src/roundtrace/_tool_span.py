@@ -13,6 +13,7 @@ from ._safety import report_fault
 from ._telemetry import content, names, spans
 from ._telemetry.metrics import NO_EXEMPLAR
 from ._telemetry.spans import end_span, start_span
+from ._tool_names import is_safe_id
 
 if TYPE_CHECKING:
     from ._ledger import Call
@@ -30,15 +31,17 @@ class ToolSpan:
         self._run, self._call, self._inferred = run, call, inferred is not None
         _, tracer, self._instruments = run.backend
         self._started_at = call.asked_at if inferred else time.time_ns()
-        attributes = {**run.tool_attributes, names.TOOL_NAME: call.name}
+        attributes = {**run.tool_attributes, names.TOOL_NAME: call.shown_name}
         attributes[names.TOOL_INFERRED] = self._inferred
         if inferred:
             attributes[names.TOOL_OUTCOME] = inferred
-        if call.id:
-            attributes[names.TOOL_CALL_ID] = short(call.id)
+        if (call_id := short(call.id)) and (
+            run.captures_content or is_safe_id(call_id, call.name, call.shown_name)
+        ):
+            attributes[names.TOOL_CALL_ID] = call_id
         if call.repeat_count:
             attributes[names.TOOL_REPEAT_COUNT] = call.repeat_count
-        name = f"execute_tool {call.name}"
+        name = f"execute_tool {call.shown_name}"
         self._span = start_span(tracer, name, parent, attributes, self._started_at)
         # An inferred span has no code to run inside it, and its duration deserves no exemplar.
         self.context = NO_EXEMPLAR if inferred else trace.set_span_in_context(self._span, parent)
@@ -54,7 +57,7 @@ class ToolSpan:
 
     def report_refusal(self, reason: str, *, applied: bool) -> None:
         event = GuardEvent(
-            "tool_refused", applied, {"reason": reason}, self._call.name, self._call.label
+            "tool_refused", applied, {"reason": reason}, self._call.shown_name, self._call.label
         )
         spans.report_guard_events(self._span, self._instruments, self._run.name, [event])
 

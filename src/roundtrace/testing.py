@@ -1,6 +1,7 @@
 """Assert on what roundtrace records: enter `capture()`, run the agent, read plain data."""
 
 import gc
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,9 +58,13 @@ def _plain(value: Any) -> Any:
 
 def _span(span: ReadableSpan) -> Span:
     context = span.context
+    attributes = _plain(span.attributes or {})
+    if span.instrumentation_scope and span.instrumentation_scope.name == names.SCOPE:
+        content = attributes.keys() & names.CONTENT
+        attributes |= {name: json.loads(attributes[name]) for name in content}
     return Span(
         span.name,
-        _plain(span.attributes or {}),
+        attributes,
         [Event(event.name, _plain(event.attributes or {})) for event in span.events],
         span.status.status_code is StatusCode.ERROR,
         context.trace_id if context else 0,

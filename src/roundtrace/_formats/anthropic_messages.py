@@ -151,7 +151,7 @@ class MessagesFormat(Format):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         found = parameters(body, _PARAMETERS)
         if output := view(body.get("output_config")):
-            if effort := text(output.get("effort")):
+            if effort := short(output.get("effort")):
                 found["gen_ai.request.reasoning.level"] = effort
             if view(output.get("format")):
                 found["gen_ai.output.type"] = "json"
@@ -165,7 +165,7 @@ class MessagesFormat(Format):
             found,
             body.get("system") or None,
         )
-        if "thread" in body and (previous := text(view(body["thread"]).get("previous_message_id"))):
+        if previous := short(view(body.get("thread")).get("previous_message_id")):
             found["gen_ai.request.previous_response.id"], request.server_held = previous, True
         if "thinking" in body:
             request.thinking = thinking_setting(body["thinking"])

@@ -13,6 +13,7 @@ Fields = Mapping[str, Any]
 _EMPTY: Fields = MappingProxyType({})
 _LARGEST_COUNT = 2**53
 _LONGEST_NAME = 256
+_MOST_STOPS = 16
 _CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
@@ -92,10 +93,10 @@ def parameters(body: Fields, names: Mapping[str, str]) -> dict[str, Any]:
             continue
         if name == "gen_ai.request.stop_sequences":
             stops = [value] if isinstance(value, str) else items(value)
-            if stops := [stop for stop in stops if isinstance(stop, str)]:
+            if stops := list(filter(None, map(short, stops[:_MOST_STOPS]))):
                 found[name] = stops
         elif name in _TEXT_PARAMETERS:
-            if text(value):
+            if value := short(value):
                 found[name] = value
         elif type(value) in (int, float) and abs(value) < 2**63:
             found[name] = int(value) if name in _WHOLE_PARAMETERS else float(value)

@@ -97,10 +97,10 @@ class ResponsesFormat(OpenAIFormat):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         found = parameters(body, _PARAMETERS)
         found.update(output_type(view(body.get("text")).get("format")))
-        if effort := text(view(body.get("reasoning")).get("effort")):
+        if effort := short(view(body.get("reasoning")).get("effort")):
             found["gen_ai.request.reasoning.level"] = effort
         conversation = body.get("conversation")
-        if conversation := text(conversation) or text(view(conversation).get("id")):
+        if conversation := short(conversation) or short(view(conversation).get("id")):
             found["gen_ai.conversation.id"] = conversation
         given = body.get("input")
         return Request(

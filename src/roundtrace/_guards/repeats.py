@@ -1,10 +1,10 @@
 """Repeated tool calls: their identity, their counts and their runs of failures."""
 
 import json
-from enum import Enum
 from typing import Any, Literal
 
 from .._options import RepeatGuard
+from .._values import digest
 
 Level = Literal["notice", "escalated"]
 
@@ -14,21 +14,7 @@ def _whole_if_possible(literal: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def plain(value: Any) -> Any:
-    """The JSON that a framework made an argument from. Raises TypeError for other objects."""
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_unset=True)
-    if isinstance(value, Enum):
-        return value.value
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    if type(value).__module__.partition(".")[0] in ("uuid", "decimal", "pathlib"):
-        return str(value)
-    raise TypeError(type(value).__name__)
-
-
 _decode = json.JSONDecoder(parse_float=_whole_if_possible).raw_decode
-_encode = json.JSONEncoder(sort_keys=True, default=plain).encode
 
 
 def parse_arguments(arguments: Any) -> Any:
@@ -45,13 +31,7 @@ def parse_arguments(arguments: Any) -> Any:
 
 def identity(name: str, arguments: Any) -> int | None:
     """A digest of a call's name and parsed arguments; None if they are not JSON data."""
-    try:
-        canonical = _encode((name, arguments))
-        if ".0" in canonical:  # 1.0 and 1 are the same JSON number
-            canonical = _encode(_decode(canonical)[0])
-    except (TypeError, ValueError, RecursionError):
-        return None
-    return hash(canonical) or 1  # SipHash; a digest never leaves its process
+    return digest([name, arguments])
 
 
 class RepeatTracker:

@@ -1,32 +1,24 @@
-"""Where each SDK is intercepted. Nothing is patched before the first run starts."""
+"""Where each SDK is intercepted. Nothing is patched before the first run or `defaults()`."""
 
 import importlib
 import threading
 from functools import partial
 from types import ModuleType
-from typing import NamedTuple
 
 from .._safety import contained
 
-
-class Hook(NamedTuple):
-    module: str
-    """Ours, with a function `patch(target)`."""
-    distribution: str | None
-
-
-# By the module to patch.
+# The module to patch, and ours that has the function `patch(module)` for it.
 HOOKS = {
-    "concurrent.futures.thread": Hook("threads", None),
-    "openai._base_client": Hook("openai", "openai"),
-    "anthropic._base_client": Hook("anthropic", "anthropic"),
-    "google.genai.models": Hook("google", "google-genai"),
-    "botocore.client": Hook("bedrock", "botocore"),
-    "aiobotocore.client": Hook("bedrock", "aiobotocore"),
-    "litellm.llms.custom_httpx.http_handler": Hook("litellm", "litellm"),
-    "opentelemetry.util.genai.handler": Hook("official", None),
-    "pydantic_ai.models": Hook("answer_tools", None),
-    "langchain_anthropic.chat_models": Hook("answer_tools", None),
+    "concurrent.futures.thread": "threads",
+    "openai._base_client": "openai",
+    "anthropic._base_client": "anthropic",
+    "google.genai.models": "google",
+    "botocore.client": "bedrock",
+    "aiobotocore.client": "bedrock",
+    "litellm.llms.custom_httpx.http_handler": "litellm",
+    "opentelemetry.util.genai.handler": "official",
+    "pydantic_ai.models": "answer_tools",
+    "langchain_anthropic.chat_models": "answer_tools",
 }
 
 _installing = threading.RLock()
@@ -43,7 +35,7 @@ def install() -> None:
             from wrapt import register_post_import_hook
 
             for target, hook in HOOKS.items():
-                register_post_import_hook(partial(_patch, hook.module), target)
+                register_post_import_hook(partial(_patch, hook), target)
             _installed = True
 
 

@@ -8,6 +8,7 @@ from opentelemetry import trace
 from .._context import Frame, current_frame
 from .._formats.anthropic_messages import MESSAGES
 from .._records import Endpoint
+from .._safety import contained
 from .endpoints import endpoint_at
 from .stainless import Sdk
 
@@ -54,7 +55,7 @@ class _YieldingTracer:
 
 def patch(module: ModuleType) -> None:
     _Anthropic().patch(module)
-    own_tracer = getattr(module.BaseClient, "_tracer", None)
+    own_tracer = getattr(getattr(module, "BaseClient", None), "_tracer", None)
     if not isinstance(own_tracer, property):  # a version that does not trace
         return
 
@@ -63,8 +64,10 @@ def patch(module: ModuleType) -> None:
         if found is None or frame is None:
             return found
         # Spans that the application sends elsewhere repeat nothing.
-        provider = getattr(client, "_open_telemetry", {}).get("tracer_provider")
-        shared = provider is None or provider is frame.run.backend.tracer_provider
-        return _YieldingTracer(found, frame) if shared else found
+        with contained("quieting the SDK's own tracing"):
+            provider = client._open_telemetry.get("tracer_provider")
+            if provider is None or provider is frame.run.backend.tracer_provider:
+                return _YieldingTracer(found, frame)
+        return found
 
-    module.BaseClient._tracer = property(tracer)
+    module.BaseClient._tracer = own_tracer.getter(tracer)

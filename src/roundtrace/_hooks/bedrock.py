@@ -10,7 +10,7 @@ from .._safety import report_fault
 from .._state import RunState
 from .endpoints import endpoint_at
 from .exchange import Exchange, begin
-from .patching import replace_method
+from .patching import replace_method, require_attributes
 from .readers import Chunks
 from .sending import Call, sending, sending_async
 from .streams import Watch
@@ -49,9 +49,10 @@ def _follow(exchange: Exchange, response: Any) -> None:
     # A twin does the reading. The SDK's generator refers to its stream, and that cycle would hide
     # a dropped stream from us; the caller's object just hands the twin's events on.
     stream = inspect.unwrap(response["stream"])  # another instrumentation may have proxied it
-    if not hasattr(stream, "_event_generator"):  # a Stubber's canned reply
+    if not type(stream).__name__.endswith("EventStream"):  # a Stubber's canned reply
         exchange.round.abandon()
         return
+    require_attributes(stream, "_event_generator", "_parse_event", "_create_raw_event_generator")
     twin = copy.copy(stream)
     twin._event_generator = twin._create_raw_event_generator()
     watch, reader = Watch(exchange), Chunks(exchange)

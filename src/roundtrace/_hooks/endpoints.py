@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from .._formats.base import short
 from .._records import Endpoint
 
 _PROVIDER_BY_DOMAIN = {
@@ -67,4 +68,4 @@ def endpoint_at(url: str, client_provider: str) -> Endpoint:
     provider = _provider_at(host, port) or client_provider
     if provider.startswith("azure.") and client_provider.startswith("azure."):
         provider = client_provider
-    return Endpoint(provider, host or None, port, f"{parts.scheme}://{host}{parts.path}")
+    return Endpoint(provider, short(host), port, f"{parts.scheme}://{host}{parts.path}")

@@ -8,19 +8,28 @@ from opentelemetry import context as otel
 
 from .._context import current_frame
 from .._safety import contained
-from .patching import Method, replace_method
+from .patching import Method, is_hooked, replace_method
 
-_HOOKED_PROVIDERS = (
-    "openai",
-    "anthropic",
-    "azure.ai.openai",
-    "gcp.",
-    "gemini",
-    "vertex_ai",
-    "aws.bedrock",
-)
+# By the start of the provider's name: the SDK's package, and the module of it that we hook.
+_SDKS = {
+    "openai": ("openai", "openai._base_client"),
+    "azure.ai.openai": ("openai", "openai._base_client"),
+    "anthropic": ("anthropic", "anthropic._base_client"),
+    "gcp.": ("google.genai", "google.genai.models"),
+    "gemini": ("google.genai", "google.genai.models"),
+    "vertex_ai": ("google.genai", "google.genai.models"),
+    "aws.bedrock": ("botocore", "botocore.client"),
+}
 # Only the name of the function that traces them tells these from a framework's Converse call.
 _UNSEEN_BEDROCK_CALLS = ("invoke_model", "retrieve_and_generate")
+
+
+def _is_recorded(provider: str) -> bool:
+    """False also if our hook does not fit the installed SDK, so that their span is the only one."""
+    return any(
+        provider.startswith(prefix) and (package not in sys.modules or is_hooked(module))
+        for prefix, (package, module) in _SDKS.items()
+    )
 
 
 def patch(module: ModuleType) -> None:
@@ -34,7 +43,7 @@ def patch(module: ModuleType) -> None:
             with contained("quieting the official instrumentation"):
                 provider = args[1] if args[1:] else kwargs.get("provider", "")
                 is_ours = (
-                    provider.startswith(_HOOKED_PROVIDERS)
+                    _is_recorded(provider)
                     and kwargs.get("operation_name") != "interactions.create"
                     and not sys._getframe(1).f_code.co_name.endswith(_UNSEEN_BEDROCK_CALLS)
                 )

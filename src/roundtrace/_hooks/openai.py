@@ -23,7 +23,7 @@ class _OpenAI(Sdk):
     formats = {"/chat/completions": CHAT, "/responses": RESPONSES}  # noqa: RUF012
 
     def endpoint(self, client: Any) -> Endpoint:
-        is_azure = hasattr(client, "_azure_endpoint") or hasattr(client, "_azure_ad_token")
+        is_azure = any("Azure" in base.__name__ for base in type(client).__mro__)
         return endpoint_at(str(client.base_url), "azure.ai.openai" if is_azure else "openai")
 
     def resume(self, run: RunState, path: str, stream: bool) -> Exchange | None:

@@ -13,6 +13,17 @@ patched: dict[str, bool] = {}
 """Each interception point that was tried, and whether it was there."""
 
 
+def require_attributes(owner: object, *names: str) -> None:
+    """Raises if the SDK has renamed one. Call it before the first change to an SDK's object."""
+    for name in names:
+        getattr(owner, name)
+
+
+def is_hooked(module: str) -> bool:
+    points = [found for point, found in patched.items() if point.startswith(f"{module}.")]
+    return bool(points) and all(points)
+
+
 def replace_method(module: ModuleType, path: str, make_wrapper: Callable[[Method], Method]) -> None:
     """`path` is `Class.method`."""
     class_name, method = path.split(".")

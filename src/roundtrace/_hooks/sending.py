@@ -34,7 +34,7 @@ def sending(intercept: Intercept, follow: Follow) -> Callable[[Method], Method]:
         def send(*args: Any, **kwargs: Any) -> Any:
             frame, exchange = current_frame(), None
             if frame is not None and not frame.in_round:
-                args, kwargs, exchange = intercept(frame.run, args, kwargs)
+                args, kwargs, exchange = intercept(frame.run.for_new_work(), args, kwargs)
             if exchange is None:
                 return original(*args, **kwargs)
             try:
@@ -55,7 +55,7 @@ def sending_async(intercept: Intercept, follow: Follow) -> Callable[[Method], Me
         async def send(*args: Any, **kwargs: Any) -> Any:
             frame, exchange = current_frame(), None
             if frame is not None and not frame.in_round:
-                args, kwargs, exchange = intercept(frame.run, args, kwargs)
+                args, kwargs, exchange = intercept(frame.run.for_new_work(), args, kwargs)
             if exchange is None:
                 return await original(*args, **kwargs)
             try:

@@ -15,7 +15,7 @@ from .._records import Endpoint
 from .._safety import contained, report_fault
 from .._state import RunState
 from .exchange import Exchange, begin
-from .patching import replace_method
+from .patching import replace_method, require_attributes
 from .readers import Chunks
 from .sending import Call, sending, sending_async
 from .streams import Watch, watch_response
@@ -90,12 +90,14 @@ def _drain(body: dict[str, Any], format_: Format) -> dict[str, Any]:
 
 
 def _edited(options: Any, changes: dict[str, Any], parsed: Exchange | None) -> Any:
-    options, parser = copy.copy(options), options.post_parser
+    options = copy.copy(options)
     if changes:
         options.json_data = {**options.json_data, **changes}
         if extra := options.extra_json:  # `extra_body` wins over the body
             options.extra_json = {key: changes.get(key, value) for key, value in extra.items()}
     if parsed:
+        parser = options.post_parser
+
         # `parse()` raises on a refused or cut reply, whose usage would be lost with it.
         def note_then_parse(reply: Any) -> Any:
             if not parsed.round.ended:
@@ -120,11 +122,13 @@ def _follow(is_async: bool, exchange: Exchange, result: Any) -> None:
 
 def _watch_stream(exchange: Exchange, stream: Any, *, is_async: bool) -> None:
     is_sdks_own = type(stream).__module__.partition(".")[0] in ("openai", "anthropic")
-    if is_sdks_own and "_iterator" in vars(stream):
+    require_attributes(stream, "_iterator", "response")
+    if is_sdks_own and "_iterator" in vars(stream) and hasattr(stream, "__stream__"):
         # This generator refers to its stream, and the cycle would hide a dropped stream from us
         # until some later garbage collection. It has not started, so one on a twin does the same.
-        del stream._iterator
-        source = copy.copy(stream).__stream__()
+        twin = copy.copy(stream)
+        del twin._iterator
+        source = twin.__stream__()
     else:
         source = stream._iterator
     watch = Watch(exchange)

@@ -118,10 +118,18 @@ class Watch:
             self._exchange.fail(error)
 
 
+def _has_been_read(response: Any) -> bool:
+    try:
+        _ = response.content
+    except RuntimeError:  # httpx's ResponseNotRead
+        return False
+    return True
+
+
 def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
     """Follow an httpx response without reading it: the caller does that, or does not."""
     stream = exchange.streamed
-    if not stream and hasattr(response, "_content"):
+    if not stream and _has_been_read(response):
         exchange.finish_with(parsed(response.content))
         return
     is_aws = "amazon.eventstream" in response.headers.get("content-type", "")

@@ -5,8 +5,8 @@ from typing import Any
 
 from opentelemetry import context as otel
 
-from .._context import Scope, current_frame
-from .._options import outer_options
+from .._context import ResumableScope, current_frame
+from .._defaults import current_defaults
 from .patching import Method, replace_method
 
 
@@ -16,21 +16,19 @@ def patch(module: ModuleType) -> None:
 
 def _submit(original: Method) -> Method:
     def submit(self: Any, function: Method, /, *args: Any, **kwargs: Any) -> Any:
-        frame, options = current_frame(), outer_options.get()
+        frame, defaults = current_frame(), current_defaults.get()
         # An interpreter pool pickles its work, and could not share a run anyway.
-        if (frame is None and options is None) or type(self).__name__ == "InterpreterPoolExecutor":
+        if not (frame or defaults) or type(self).__name__ == "InterpreterPoolExecutor":
             return original(self, function, *args, **kwargs)
         # Only our own variables travel: copying the whole context would change the program.
-        scope = Scope(frame, otel.get_current())
+        context = otel.get_current()
 
         def in_run(*args: Any, **kwargs: Any) -> Any:
-            token = outer_options.set(options)
-            try:
-                with scope:
-                    return function(*args, **kwargs)
-            finally:
-                outer_options.reset(token)
+            with ResumableScope(frame, context, defaults):
+                return function(*args, **kwargs)
 
-        return original(self, in_run, *args, **kwargs)
+        # Where threads inherit context, a new worker would otherwise stay in this run for good.
+        with ResumableScope(None, context, None):
+            return original(self, in_run, *args, **kwargs)
 
     return submit

@@ -2,15 +2,17 @@
 
 import dataclasses
 import json
+import math
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
 from .._records import Message
 from .._safety import warn_once
+from .._values import Unreadable, simplified
 from . import names
 
 MAX_TEXT_BYTES = 32 * 1024
@@ -30,6 +32,8 @@ _INLINE_DATA = re.compile(r"data:[\w.+/-]*(?:;[\w=.-]+){0,3};base64,[A-Za-z0-9+/
 _LONG_BASE64 = 1024
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]{60,}+={0,2}(?:\r?\n|\\n)?)++")
 _decode = json.JSONDecoder().decode
+_quoted = json.encoder.encode_basestring
+_as_text = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 _VARIABLES = (
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT",
@@ -77,7 +81,7 @@ class _Budget:
             self.left -= len(text)
             return text
         clipped, size = _clip(text, max(min(MAX_TEXT_BYTES, self.left), _ALWAYS_KEPT))
-        self.left -= size
+        self.left -= len(_quoted(clipped)) - len(clipped) + size  # JSON's escapes count too.
         if ";base64," in clipped:
             clipped = _INLINE_DATA.sub(_BINARY, clipped)
         # Prose has a space every few characters, so it is spared the slower search.
@@ -89,39 +93,39 @@ class _Budget:
     def value(self, value: Any, depth: int = 0) -> Any:
         """Any data: arguments, results and whatever a tool returns."""
         self.left -= _VALUE_BYTES
-        if isinstance(value, str):
+        kind = type(value)
+        if kind is str:
             return self.text(value)
-        if type(value) is dict and depth < MAX_DEPTH and self.left > 0:
-            return self._mapping(value, depth + 1)
-        if value is None or isinstance(value, (bool, float)):
+        if value is None or kind is bool:
             return value
-        if isinstance(value, int):
+        if kind is int:
             return value if value.bit_length() < 64 else self.text(_TOO_LARGE)
-        if isinstance(value, (bytes, bytearray, memoryview)):
+        if kind is float:
+            return value if math.isfinite(value) else str(value)  # JSON has no NaN.
+        if issubclass(kind, (bytes, bytearray, memoryview)):
             return self.text(_BINARY)
         if depth >= MAX_DEPTH or self.left <= 0:
             return self.text(_TOO_LARGE)
-        if isinstance(value, Mapping):
+        if kind is dict:
             return self._mapping(value, depth + 1)
-        if isinstance(value, (list, tuple, set, frozenset)):
+        if kind is list:
             kept = [self.value(v, depth + 1) for v in islice(value, MAX_ITEMS) if self.left > 0]
             return kept if len(kept) == len(value) else [*kept, _TOO_LARGE]
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            shown = [field.name for field in dataclasses.fields(value) if field.repr]
-            return self._mapping({name: getattr(value, name) for name in shown}, depth + 1)
-        if hasattr(type(value), "model_fields"):
-            return self._mapping(vars(value), depth + 1)
-        # An arbitrary object's text may be slow, or hold secrets.
-        printable = type(value).__module__ in ("datetime", "decimal", "uuid", "pathlib")
-        return self.text(str(value)) if printable else f"<{type(value).__name__}>"
+        try:
+            return self.value(simplified(value), depth)
+        except Unreadable:  # An arbitrary object's text may be slow, or hold secrets.
+            return self.text(f"<{kind.__name__}>")
 
-    def _mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+    def _mapping(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
         kept = {
-            self.text(str(key)[:256]) or '""': self.value(item, depth)
+            self._key(key): self.value(item, depth)
             for key, item in islice(value.items(), MAX_ITEMS)
             if self.left > 0
         }
         return kept if len(kept) == len(value) else {**kept, "...": _TOO_LARGE}
+
+    def _key(self, key: Any) -> str:
+        return self.text((key if type(key) is str else str(self.value(key, MAX_DEPTH - 1)))[:256])
 
     def part(self, part: Message) -> Message:
         """A part keeps every key, so that it stays valid however little room is left."""
@@ -145,11 +149,11 @@ class _Budget:
 
     def message(self, message: Message) -> Message:
         self.left -= 4 * _VALUE_BYTES
-        return {"role": message["role"][:64], "parts": self.parts(message["parts"])}
+        return {"role": self.text(message["role"][:64]), "parts": self.parts(message["parts"])}
 
 
 def _parsed(value: Any) -> Any:
-    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= MAX_ATTRIBUTE_BYTES:
+    if type(value) is str and value[:1] in ("{", "[") and len(value) <= MAX_ATTRIBUTE_BYTES:
         try:
             return _decode(value)
         except (ValueError, RecursionError):
@@ -157,15 +161,16 @@ def _parsed(value: Any) -> Any:
     return value
 
 
-def tool_value(value: Any) -> dict[str, Any]:
+def tool_value(value: Any) -> str:
     """A tool's arguments or result, which the conventions want as an object."""
     kept = _Budget().value(_parsed(value))
-    return kept if isinstance(kept, dict) else {"value": kept}
+    return _as_text(kept if isinstance(kept, dict) else {"value": kept})
 
 
-def output_messages(messages: Sequence[Message]) -> list[Message]:
+def output_messages(messages: Sequence[Message]) -> str | None:
     budget = _Budget()
-    return [budget.message(message) for message in messages if message["parts"]]
+    kept = [budget.message(message) for message in messages if message["parts"] and budget.left > 0]
+    return _as_text(kept) if kept else None
 
 
 def _snapshot(value: Any, depth: int = 0) -> Any:
@@ -206,7 +211,7 @@ class ConversationLog:
                 break
             kept.append(budget.message(convert(messages[index])))
         kept.reverse()
-        attributes: dict[str, Any] = {names.INPUT_MESSAGES: kept}
+        attributes: dict[str, Any] = {names.INPUT_MESSAGES: _as_text(kept)}
         if omitted:
             attributes[names.ROUND_OMITTED_MESSAGES] = omitted
         if dropped := len(messages) - omitted - len(kept):
@@ -220,7 +225,9 @@ class ConversationLog:
             if parts and not (omitted and self._preamble.get(name) == parts):
                 self._preamble[name] = parts
                 budget = _Budget()
-                attributes[name] = [budget.part(part) for part in parts if budget.left > 0]
+                attributes[name] = _as_text(
+                    [budget.part(part) for part in parts if budget.left > 0]
+                )
                 size += MAX_ATTRIBUTE_BYTES - budget.left
         if not self._full:
             self._remember(messages, earlier, shared, size)

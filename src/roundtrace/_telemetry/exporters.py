@@ -1,18 +1,19 @@
-"""The SDK's OTLP exporters, with a queue and batches that are bounded by size."""
+"""Between the SDK's processors and a `Sender`: bounds on size, and a count of losses."""
 
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricExportResult, MetricsData
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from .._safety import log
+from .._safety import warn, warn_once
 from . import names
-from .destination import Destination
+from .otlp import Answer, Sender
 
 MAX_QUEUE_BYTES = 64 * 1024 * 1024
 MAX_BATCH_BYTES = 3 * 1024 * 1024  # a Collector takes 4 MiB over gRPC
@@ -25,83 +26,51 @@ _SPANS_BETWEEN_PAUSES = 16
 _PAUSE_SECONDS = 0.0001
 
 
-def span_exporter(to: Destination, timeout: float | None = None) -> SpanExporter:
-    if to.protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
-
-        return grpc.OTLPSpanExporter(to.url, timeout=timeout)
-    from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
-
-    return http.OTLPSpanExporter(to.url, timeout=timeout)
-
-
-def metric_exporter(
-    to: Destination, timeout: float | None = None, *, split: bool = True
-) -> MetricExporter:
-    points = MAX_METRIC_POINTS if split else None
-    settings: dict[str, Any] = {"timeout": timeout, "max_export_batch_size": points}
-    if to.protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as grpc
-
-        return grpc.OTLPMetricExporter(to.url, **settings)
-    from opentelemetry.exporter.otlp.proto.http import metric_exporter as http
-
-    return http.OTLPMetricExporter(to.url, **settings)
-
-
-def _value_bytes(value: Any) -> int:
-    if isinstance(value, str):
-        return 8 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
-    if isinstance(value, dict):
-        return 8 + sum(8 + _value_bytes(key) + _value_bytes(item) for key, item in value.items())
-    return 8 + sum(map(_value_bytes, value)) if isinstance(value, tuple) else 16
-
-
 def _span_bytes(span: ReadableSpan) -> int:
-    """An estimate on the high side of a span's encoded size."""
+    """An estimate of a span's encoded size."""
     size = _SPAN_BYTES + 256 * len(span.events)
     attributes = span.attributes or {}
     # A span with content has one of these two.
     if names.INPUT_MESSAGES in attributes or names.TOOL_ARGUMENTS in attributes:
-        size += _SPAN_BYTES + sum(_value_bytes(attributes.get(name)) for name in names.CONTENT)
+        texts = (str(attributes.get(name, "")) for name in names.CONTENT)
+        size += sum(len(text if text.isascii() else text.encode()) for text in texts)
     return size
 
 
-class _BatchSplitter(SpanExporter):
-    def __init__(self, exporter: SpanExporter, owner: "SpanQueue") -> None:
-        self._exporter = exporter
-        self._owner = owner
+def _batches(spans: Sequence[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
+    batch: list[ReadableSpan] = []
+    total = 0
+    for span in spans:
+        size = _span_bytes(span)
+        if batch and total + size > MAX_BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(span)
+        total += size
+    yield batch
+
+
+class _ExportTo(SpanExporter):
+    def __init__(self, send: Callable[[Sequence[ReadableSpan]], None]) -> None:
+        self._send = send
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        for batch, size in self._batches(spans):
-            result = SpanExportResult.FAILURE
-            try:
-                result = self._exporter.export(batch)
-            finally:
-                self._owner.release(len(batch), size, delivered=result is SpanExportResult.SUCCESS)
+        for batch in _batches(spans):
+            self._send(batch)
         return SpanExportResult.SUCCESS
-
-    def _batches(self, spans: Sequence[ReadableSpan]) -> Iterator[tuple[list[ReadableSpan], int]]:
-        batch: list[ReadableSpan] = []
-        total = 0
-        for span in spans:
-            size = _span_bytes(span)
-            if batch and total + size > MAX_BATCH_BYTES:
-                yield batch, total
-                batch, total = [], 0
-            batch.append(span)
-            total += size
-        yield batch, total
 
 
 class SpanQueue(BatchSpanProcessor):
     """The SDK's queue holds 2048 spans of any size: too few for a burst, too many with content."""
 
-    def __init__(self, exporter: SpanExporter) -> None:
-        super().__init__(_BatchSplitter(exporter, self), MAX_QUEUE_BYTES // _SPAN_BYTES + 1)
+    def __init__(self, send: Callable[[Sequence[ReadableSpan]], Answer]) -> None:
+        super().__init__(_ExportTo(self._deliver), MAX_QUEUE_BYTES // _SPAN_BYTES + 1)
         self.waiting = 0
         self.lost = 0
+        self.problem: str | None = None
+        """What went wrong with the latest batch."""
         self.delivered_at = 0.0
+        self._send = send
         self._bytes = 0
         self._loss_logged_at = -float("inf")
         self._lock = threading.RLock()
@@ -125,43 +94,96 @@ class SpanQueue(BatchSpanProcessor):
             # A busy thread that keeps dropping and retaking the GIL starves the export thread.
             time.sleep(_PAUSE_SECONDS)
 
-    def release(self, count: int, size: int, *, delivered: bool) -> None:
+    def _deliver(self, batch: Sequence[ReadableSpan]) -> None:
+        if self._process != os.getpid():  # Under gevent, the export thread survives a fork.
+            return
+        answer = self._send(batch)
+        if answer.too_large and len(batch) > 1:
+            self._deliver(batch[: len(batch) // 2])
+            self._deliver(batch[len(batch) // 2 :])
+            return
+        size = sum(map(_span_bytes, batch))
         with self._lock:
             self._bytes -= size
-            self.waiting -= count
-        if delivered:
-            self.delivered_at = time.monotonic()
+            self.waiting -= len(batch)
+        self.problem = answer.problem
+        if answer.problem:
+            self._lose(min(answer.rejected or len(batch), len(batch)), answer.problem)
         else:
-            self._lose(count, "the OTLP endpoint did not take them")
+            self.delivered_at = time.monotonic()
 
     def _lose(self, count: int, cause: str) -> None:
         with self._lock:
             self.lost += count
         if time.monotonic() - self._loss_logged_at > _LOSS_LOG_SECONDS:
             self._loss_logged_at = time.monotonic()
-            log.warning("roundtrace is losing spans (%d so far): %s", self.lost, cause)
+            warn(f"roundtrace is losing spans ({self.lost} so far): {cause}")
+
+
+def _requests(data: MetricsData) -> Iterator[MetricsData]:
+    """All of `data` at once if it is small, and otherwise a part of one metric at a time."""
+    found = [
+        (resource, scope, metric)
+        for resource in data.resource_metrics
+        for scope in resource.scope_metrics
+        for metric in scope.metrics
+    ]
+    if sum(len(metric.data.data_points) for *_, metric in found) <= MAX_METRIC_POINTS:
+        yield data
+        return
+    for resource, scope, metric in found:
+        points: Any = metric.data.data_points
+        for start in range(0, len(points), MAX_METRIC_POINTS):
+            some = replace(metric.data, data_points=points[start : start + MAX_METRIC_POINTS])
+            in_scope = replace(scope, metrics=[replace(metric, data=some)])
+            yield MetricsData([replace(resource, scope_metrics=[in_scope])])
 
 
 class MetricSender(MetricExporter):
-    """Falls silent in a forked child, where it would report the parent's totals again."""
+    """Sends metrics, until the endpoint turns out to take only traces.
 
-    def __init__(self, exporter: MetricExporter) -> None:
-        super().__init__(exporter._preferred_temporality, exporter._preferred_aggregation)
-        self.last_export_failed = False
-        self._exporter = exporter
+    `may_take_only_traces` tells such an endpoint from a wrong address, which refuses both.
+    """
+
+    def __init__(self, sender: Sender, may_take_only_traces: Callable[[], bool]) -> None:
+        # The exporter has read the variables for these two, and has no public way to tell.
+        super().__init__(
+            getattr(sender.exporter, "_preferred_temporality", None),
+            getattr(sender.exporter, "_preferred_aggregation", None),
+        )
+        self.problem: str | None = None
+        """What went wrong with the latest export."""
+        self.stopped = False
+        self.delivered_at = 0.0
+        self._sender = sender
+        self._may_take_only_traces = may_take_only_traces
         self._process = os.getpid()
 
     def export(
         self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any
     ) -> MetricExportResult:
-        if self._process != os.getpid():
+        # A forked child would report its parent's totals again.
+        if self._process != os.getpid() or self.stopped:
             return MetricExportResult.SUCCESS
-        result = self._exporter.export(metrics_data, timeout_millis, **kwargs)
-        self.last_export_failed = result is not MetricExportResult.SUCCESS
-        return result
+        problem = None
+        for request in _requests(metrics_data):
+            answer = self._sender.send(request)
+            if answer.unknown_signal and not self.delivered_at and self._may_take_only_traces():
+                self.stopped = True
+                warn_once("the OTLP endpoint takes no metrics, so roundtrace sends it only traces")
+                break
+            problem = problem or answer.problem
+            if answer.problem and not (answer.rejected or answer.too_large):
+                break  # The other parts would each wait and fail too.
+        if problem and problem != self.problem:
+            warn(f"roundtrace could not deliver metrics: {problem}")
+        if not (problem or self.stopped):
+            self.delivered_at = time.monotonic()
+        self.problem = problem
+        return MetricExportResult.FAILURE if problem else MetricExportResult.SUCCESS
 
     def force_flush(self, timeout_millis: float = 10_000) -> bool:
         return True
 
     def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
-        self._exporter.shutdown(timeout_millis, **kwargs)
+        pass

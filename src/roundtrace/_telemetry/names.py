@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 SCOPE = "roundtrace"
 SCHEMA_URL = "https://opentelemetry.io/schemas/semconv-genai-dev/0.1.0-dev"
-OTHER = "_OTHER"
 
 OPERATION = "gen_ai.operation.name"
 PROVIDER = "gen_ai.provider.name"

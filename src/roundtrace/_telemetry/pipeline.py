@@ -1,27 +1,31 @@
 """Providers of our own, for an application that has set none. They are never made global."""
 
-import multiprocessing
-import multiprocessing.util
 import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
-from opentelemetry.sdk.resources import SERVICE_NAME, Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.resources import (
+    SERVICE_INSTANCE_ID,
+    SERVICE_NAME,
+    OTELResourceDetector,
+    Resource,
+)
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
-from .._safety import contained, log
-from .backend import Setup, router
-from .destination import Destination
-from .exporters import MetricSender, SpanQueue, metric_exporter, span_exporter
+from .._safety import contained, warn, warn_once
+from .destination import Destination, Signal, has_own_endpoint
+from .exporters import MetricSender, SpanQueue
+from .otlp import Sender
 
 METRIC_INTERVAL_SECONDS = 10
-EXIT_SECONDS = 5.0
-EXIT_SECONDS_WITHOUT_PROGRESS = 2.5
-POOL_WORKER_FLUSH_SECONDS = 1.0
+SECONDS_WITHOUT_PROGRESS = 2.5
+_LONGEST_RESOURCE_VALUE = 4096
 
 
 class _Flusher:
@@ -51,75 +55,144 @@ class _Flusher:
                 done.set()
 
 
+@contextmanager
+def _without_fork_hooks() -> Iterator[None]:
+    """Keep the SDK objects that are built in this block from reviving themselves after a fork.
+
+    A child builds providers of its own, so it needs no such hook. Worse, the hooks wait for new
+    threads. Under gevent that wait lets the child run the parent's other greenlets.
+    """
+    register = getattr(os, "register_at_fork", None)
+    if register is None:  # Windows has no fork.
+        yield
+        return
+    builder = threading.current_thread()
+
+    def register_unless_the_sdks(**hooks: Callable[[], object]) -> None:
+        modules = [getattr(hook, "__module__", None) or "" for hook in hooks.values()]
+        is_the_sdks = all(module.startswith("opentelemetry.sdk") for module in modules)
+        if not (is_the_sdks and threading.current_thread() is builder):
+            register(**hooks)
+
+    os.register_at_fork = register_unless_the_sdks  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        os.register_at_fork = register
+
+
+def _resource(service_name: str | None, applications: Resource | None) -> Resource:
+    named = {SERVICE_NAME: service_name} if service_name else {}
+    try:
+        resource = applications or Resource.create(named)
+    except RuntimeError:  # It needs a thread pool, and there is none once the main thread is done.
+        variables = OTELResourceDetector().detect().attributes
+        resource = Resource({SERVICE_NAME: "unknown_service", **variables, **named})
+    bounded = {
+        name: value[:_LONGEST_RESOURCE_VALUE].encode(errors="replace").decode()
+        if isinstance(value, str)
+        else value
+        for name, value in resource.attributes.items()
+    }
+    # Older SDKs set no instance id, and then the counters of two processes overwrite each other.
+    return Resource({SERVICE_INSTANCE_ID: str(uuid.uuid4()), **bounded}, resource.schema_url)
+
+
 class Pipeline:
+    """A tracer provider and a meter provider, each of which works without the other."""
+
     def __init__(
         self,
-        traces: Destination | None,
-        metrics: Destination | None,
-        setup: Setup,
-        resource: Resource | None,
+        destinations: Mapping[Signal, Destination | None],
+        service_name: str | None = None,
+        console: SpanProcessor | None = None,
+        resource: Resource | None = None,
     ) -> None:
-        named = {SERVICE_NAME: setup.service_name} if setup.service_name else {}
-        resource = resource or Resource.create(named)
         self.tracer_provider: TracerProvider | None = None
         self.meter_provider: MeterProvider | None = None
-        self._spans: SpanQueue | None = None
-        self._metrics: MetricSender | None = None
-        self._flushers: list[_Flusher] = []
-
-        if traces or setup.console:
-            self.tracer_provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-            if setup.console:
-                self.tracer_provider.add_span_processor(setup.console)
-            if traces:
-                self._spans = SpanQueue(span_exporter(traces))
-                self.tracer_provider.add_span_processor(self._spans)
-                self._flushers.append(_Flusher(self._spans.force_flush))
-        if metrics:
-            self._metrics = MetricSender(metric_exporter(metrics))
-            interval = (
-                None
-                if "OTEL_METRIC_EXPORT_INTERVAL" in os.environ
-                else METRIC_INTERVAL_SECONDS * 1000
-            )
-            reader = PeriodicExportingMetricReader(self._metrics, interval)
-            self.meter_provider = MeterProvider([reader], resource, shutdown_on_exit=False)
-            self._flushers.append(_Flusher(reader.force_flush))
-
-        self._flushes_each_run = multiprocessing.current_process().daemon
-        self._last_flush_worked = True
+        self.spans: SpanQueue | None = None
+        self.metrics: MetricSender | None = None
+        self.bad_settings: dict[Signal, str] = {}
+        """Why a signal that has a destination is not exported."""
+        self._flushers: dict[Signal, _Flusher] = {}
         self._lost_when_flushed = 0
-        if multiprocessing.parent_process() is not None:
-            # Such a child leaves by os._exit, which skips atexit.
-            multiprocessing.util.Finalize(None, router.at_exit, exitpriority=0)
+        self._gave_up = False
 
-    def flush(self, timeout: float, patience: float | None = None) -> bool:
-        """Wait up to `timeout`, or for `patience` seconds in which no span gets through."""
+        resource = _resource(service_name, resource)
+        with _without_fork_hooks():
+            with self._setting_up("traces"):
+                self._set_up_traces(destinations["traces"], resource, console)
+            with self._setting_up("metrics"):
+                self._set_up_metrics(destinations["metrics"], resource)
+
+    @contextmanager
+    def _setting_up(self, signal: Signal) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # The message is about a setting, and the secret ones have been checked before.
+            self.bad_settings[signal] = f"{type(error).__name__}: {error}"
+            warn_once(f"roundtrace exports no {signal}: {self.bad_settings[signal]}")
+
+    def _set_up_traces(
+        self, to: Destination | None, resource: Resource, console: SpanProcessor | None
+    ) -> None:
+        if not (to or console):
+            return
+        self.tracer_provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        if console:
+            self.tracer_provider.add_span_processor(console)
+        if to:
+            self.spans = SpanQueue(Sender("traces", to).send)
+            self.tracer_provider.add_span_processor(self.spans)
+            self._flushers["traces"] = _Flusher(self.spans.force_flush)
+
+    def _set_up_metrics(self, to: Destination | None, resource: Resource) -> None:
+        if to is None:
+            return
+        sender = MetricSender(Sender("metrics", to), self._may_take_only_traces)
+        is_set = os.environ.get("OTEL_METRIC_EXPORT_INTERVAL")
+        reader = PeriodicExportingMetricReader(
+            sender, None if is_set else METRIC_INTERVAL_SECONDS * 1000
+        )
+        self.meter_provider = MeterProvider([reader], resource, shutdown_on_exit=False)
+        self.metrics = sender
+        self._flushers["metrics"] = _Flusher(reader.force_flush)
+
+    def _may_take_only_traces(self) -> bool:
+        if has_own_endpoint("metrics"):
+            return False
+        if self.spans is None:
+            return True
+        self._flushers["traces"].request().wait()
+        return self.spans.problem is None
+
+    def start_flush(self) -> list[threading.Event]:
+        """Have everything that is waiting exported now. Each event is set when a signal is done."""
+        return [flusher.request() for flusher in self._flushers.values()]
+
+    def flush(self, deadline: float, patience: float | None = None) -> bool:
+        """Whether all since the last flush was delivered by `deadline`, in monotonic seconds.
+
+        With `patience`, it gives up sooner if no span gets through for that long.
+        """
         started = time.monotonic()
-        for done in [flusher.request() for flusher in self._flushers]:
+        for done in self.start_flush():
             while not done.wait(0.02):
                 now = time.monotonic()
-                progress = max(started, self._spans.delivered_at if self._spans else 0)
-                if now - started > timeout or (patience and now - progress > patience):
+                progress = max(started, self.spans.delivered_at if self.spans else 0)
+                if now > deadline or (patience and now - progress > patience):
                     return False
-        lost_before, self._lost_when_flushed = (
-            self._lost_when_flushed,
-            self._spans.lost if self._spans else 0,
-        )
-        return lost_before == self._lost_when_flushed and not (
-            self._metrics and self._metrics.last_export_failed
-        )
+        lost_before = self._lost_when_flushed
+        self._lost_when_flushed = self.spans.lost if self.spans else 0
+        lost_metrics = self.metrics is not None and self.metrics.problem is not None
+        return not (self._lost_when_flushed > lost_before or lost_metrics)
 
-    def outermost_run_ended(self) -> None:
-        # A pool kills its workers without warning, so each run's telemetry leaves with it.
-        if self._flushes_each_run:
-            wait = POOL_WORKER_FLUSH_SECONDS if self._last_flush_worked else 0
-            self._last_flush_worked = self.flush(wait)
-
-    def close(self) -> None:
-        if not self.flush(EXIT_SECONDS, EXIT_SECONDS_WITHOUT_PROGRESS):
-            log.warning(
-                "roundtrace lost telemetry that the OTLP endpoint did not take in time "
-                "(%d spans in all)",
-                self._spans.waiting + self._spans.lost if self._spans else 0,
-            )
+    def flush_before_exit(self, deadline: float) -> None:
+        # A process may be told twice that it is ending, and should not wait in vain twice.
+        if self._gave_up or self.flush(deadline, SECONDS_WITHOUT_PROGRESS):
+            return
+        self._gave_up = True
+        spans = self.spans.waiting + self.spans.lost if self.spans else 0
+        lost = f"{spans} spans in all" if spans else "the latest metrics"
+        warn(f"roundtrace lost telemetry that the OTLP endpoint did not take in time: {lost}")

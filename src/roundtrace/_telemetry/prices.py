@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from .._records import Details, Endpoint, Reply, Request, Usage
-from .._safety import contained
+from .._safety import contained, in_asyncio_loop
 
 _PROVIDER_IDS = {
     "aws.bedrock": "aws",
@@ -116,7 +116,7 @@ class _PriceList:
             self._thread.join()
 
     async def wait_off_loop(self) -> None:
-        if not self.loaded and asyncio._get_running_loop() is not None:  # None under trio
+        if not self.loaded and in_asyncio_loop():  # not under trio
             # Not on the loop's executor, which is the application's, and may be full or shut down.
             self.start_loading()
             while not self.loaded:

@@ -1,6 +1,6 @@
 """Starts and ends the three kinds of span, and gives them attributes, events and status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opentelemetry.context import Context
@@ -20,6 +20,8 @@ from . import content, names
 from .metrics import Instruments, inference_labels
 
 Attributes = dict[str, Any]
+
+_LONGEST_LIST = 1000
 
 
 def start_span(
@@ -57,7 +59,7 @@ def request_attributes(request: Request, of_run: Attributes, index: int) -> Attr
     return {**labels, **of_run, names.ROUND_INDEX: index, **request.parameters}
 
 
-def reply_attributes(reply: Reply) -> Attributes:
+def reply_attributes(reply: Reply, tool_names: Sequence[str]) -> Attributes:
     attributes: Attributes = {}
     if reply.id:
         attributes[names.RESPONSE_ID] = reply.id
@@ -65,9 +67,9 @@ def reply_attributes(reply: Reply) -> Attributes:
         attributes[names.RESPONSE_MODEL] = reply.model
     # The conventions' value for a reason that was due but never came.
     if reply.finish_reasons or not reply.complete:
-        attributes[names.FINISH_REASONS] = reply.finish_reasons or ("error",)
-    if reply.tool_calls or reply.alternative_calls:
-        attributes[names.ROUND_TOOL_CALLS] = reply.tool_names()
+        attributes[names.FINISH_REASONS] = reply.finish_reasons[:_LONGEST_LIST] or ("error",)
+    if tool_names:
+        attributes[names.ROUND_TOOL_CALLS] = tool_names[:_LONGEST_LIST]
     if reply.refusal:
         attributes[names.ROUND_REFUSAL_REASON] = reply.refusal
     usage = reply.usage
