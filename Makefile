@@ -16,6 +16,7 @@ lint: .venv/test.done .venv/lint.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 test-frameworks: .venv-frameworks/frameworks.done
 	.venv-frameworks/bin/python $(PYTEST) tests/frameworks

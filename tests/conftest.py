@@ -23,7 +23,7 @@ from support.model import Model  # noqa: E402
 from support.receiver import Receiver  # noqa: E402
 
 import roundtrace  # noqa: E402
-from roundtrace._safety import warn_once  # noqa: E402
+from roundtrace._base.safety import warn_once  # noqa: E402
 
 
 class _Faults(logging.Handler):

@@ -12,8 +12,8 @@ from support.examples import check_example
 from support.receiver import run_python
 
 import roundtrace
-from roundtrace._console import TreePrinter
-from roundtrace._demo import traffic
+from roundtrace._cli.demo import traffic
+from roundtrace._export.console import TreePrinter
 
 
 def command(*arguments, **settings):

@@ -9,7 +9,6 @@ from support.wire import Turn
 
 import roundtrace
 from roundtrace import Price, Usage
-from roundtrace._telemetry.prices import _Listing
 
 CLAUDE = {
     "model": "claude-sonnet-4-5",
@@ -24,11 +23,11 @@ def no_own_prices():
     roundtrace.set_prices({})
 
 
-def claude_run(model, clients, usage):
+def claude_run(model, clients, usage, answered_by=CLAUDE["model"]):
     model.plays(
         Turn(
             body={
-                "model": CLAUDE["model"],
+                "model": answered_by,
                 "content": [],
                 "stop_reason": "end_turn",
                 "usage": usage,
@@ -125,23 +124,46 @@ def test_own_prices_come_first(captured):
         roundtrace.set_prices({"m2": (1, 2)})
 
 
-def test_our_arithmetic_agrees_with_the_library_on_every_listed_model():
+def random_counts(rng):
+    read, written, hour = (rng.choice([0, 150_000, 777]) for _ in range(3))
+    return rng.choice([0, 50_000, 200_000, 200_001, 272_001]), read, written, hour
+
+
+def listed_cost(provider, model, fresh, read, written, hour):
+    counts = genai_prices.Usage(
+        input_tokens=fresh + read + written + hour, output_tokens=321, cache_read_tokens=read,
+        cache_write_tokens=written + hour, cache_write_1h_tokens=hour,
+    )  # fmt: skip
+    return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
+
+
+def test_our_arithmetic_agrees_with_the_library_on_every_listed_model(captured):
     rng, compared = random.Random(3), 0
     for provider in get_snapshot().providers:
         for info in provider.models:
-            read, written, hour = (rng.choice([0, 150_000, 777]) for _ in range(3))
-            total = read + written + hour + rng.choice([0, 50_000, 200_000, 200_001, 272_001])
-            counts = genai_prices.Usage(
-                input_tokens=total, output_tokens=321, cache_read_tokens=read,
-                cache_write_tokens=written + hour, cache_write_1h_tokens=hour,
-            )  # fmt: skip
-            expected = info.calc_price(counts, provider)
-            usage = Usage(total, 321, read, written + hour)
-            cost = _Listing(expected.model_price).cost(usage, {"cache_write_1h_tokens": hour})
-            if cost is not None:
+            fresh, read, written, _ = random_counts(rng)
+            usage = Usage(fresh + read + written, 321, read, written)
+            if (cost := manual_cost(provider.id, info.id, usage)) is not None:
                 compared += 1
-                assert cost == pytest.approx(float(expected.total_price)), info.id
+                expected = listed_cost(provider.id, info.id, fresh, read, written, 0)
+                assert cost == pytest.approx(expected), info.id
     assert compared > 1000
+
+
+def test_the_same_with_writes_to_the_hour_long_cache(model, clients, captured):
+    rng, compared = random.Random(3), 0
+    (anthropic,) = [provider for provider in get_snapshot().providers if provider.id == "anthropic"]
+    for info in anthropic.models * 4:
+        if anthropic.find_model(info.id) is None:
+            continue
+        fresh, read, written, hour = random_counts(rng)
+        usage = {"input_tokens": fresh, "output_tokens": 321, "cache_read_input_tokens": read}
+        usage["cache_creation_input_tokens"] = written + hour
+        usage["cache_creation"] = {"ephemeral_1h_input_tokens": hour}
+        expected = listed_cost("anthropic", info.id, fresh, read, written, hour)
+        assert claude_run(model, clients, usage, info.id).cost == pytest.approx(expected), info.id
+        compared += 1
+    assert compared > 40
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import typing
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from support.examples import provider_environment
 from support.receiver import run_program, run_python
 
 import roundtrace
+from roundtrace._base.records import GuardEventName
 from roundtrace._guards import repeats, rounds
 from roundtrace._telemetry import names
 
@@ -52,7 +54,7 @@ def names_in_the_code():
     found |= {attribute for *_, attribute in names.MODALITY_PARTS.values()}
     source = "".join(path.read_text() for path in (PROJECT / "src").rglob("*.py"))
     found |= set(re.findall(r'"(gen_ai\.(?:request\.[\w.]+|output\.type))"', source))
-    events = re.findall(r'"(\w+)"', re.search(r"name: Literal\[(.*?)\]", source)[1])
+    events = typing.get_args(GuardEventName)
     details = ("kind", "remaining", "limit", "level", "count", "reason")
     assert all(f'"{detail}"' in source for detail in details)
     return (

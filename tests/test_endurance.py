@@ -18,10 +18,10 @@ from support.clients import httpx_of
 from support.loops import Chat, make_loop
 
 import roundtrace
-from roundtrace._console import TreePrinter
-from roundtrace._telemetry import exporters
+from roundtrace._export import exporters
+from roundtrace._export.console import TreePrinter
+from roundtrace._export.otlp import Answer
 from roundtrace._telemetry.metrics import Instruments
-from roundtrace._telemetry.otlp import Answer
 
 
 def looping_client():

@@ -7,7 +7,7 @@ import pytest
 from support.examples import provider_environment
 from support.receiver import run_program, started
 
-from roundtrace._telemetry.destination import destination
+from roundtrace._export.destination import destination
 
 AGENT = """
 import roundtrace

@@ -4,12 +4,18 @@ import pickle
 import pytest
 
 import roundtrace
-from roundtrace import RepeatGuard, RoundWarning
+from roundtrace import RepeatGuard, RoundWarning, ToolCall
 
 
-def settings(**options):
+def told(rounds=12, **options):
+    """What a run that repeats one search is told after each round, until it may call no tool."""
+    texts = []
     with roundtrace.run("agent", **options) as run:
-        return run._state.settings
+        while run.tools_allowed and len(texts) < rounds:
+            with run.round(provider="acme") as round_:
+                round_.finish(tool_calls=[ToolCall("search"), ToolCall("poll")])
+            texts.append(run.take_notices())
+    return texts
 
 
 async def listener(info):
@@ -71,18 +77,30 @@ def test_one_ignored_name_is_not_read_as_letters():
 
 
 def test_settings_merge_field_by_field(captured):
-    with roundtrace.defaults(
-        warn=RoundWarning(5, "outer"), repeats=RepeatGuard(2), stream_usage=True
-    ):
+    outer = {"warn": RoundWarning(5, "outer"), "conversation_id": "c0", "max_tool_rounds": 7}
+    with roundtrace.defaults(**outer):
         with roundtrace.defaults(warn=RoundWarning(final_warning=False), conversation_id="c1"):
-            merged = settings(warn=RoundWarning(text="own"), repeats=RepeatGuard(ignore=["poll"]))
-            assert settings(warn=RoundWarning(remaining=3)).warn.remaining == 3
-            assert not settings(stream_usage=False).stream_usage
-        assert settings().warn == RoundWarning(5, "outer")
-    assert merged.warn == RoundWarning(5, "own", final_warning=False)
-    assert merged.repeats == RepeatGuard(2, ignore=("poll",))
-    assert (merged.stream_usage, merged.conversation_id) == (True, "c1")
-    assert settings().warn == RoundWarning()
+            assert told(warn=RoundWarning(text="own")) == [None, "own", *[None] * 5]
+            assert told(warn=RoundWarning(remaining=3)) == [*[None] * 3, "outer", *[None] * 3]
+        assert told() == [None, "outer", *[None] * 3, RoundWarning().final_warning_text, None]
+    assert told(2, max_tool_rounds=5)[1] == RoundWarning().text.format(remaining=3, limit=5)
+    ids = [run.attributes.get("gen_ai.conversation.id") for run in captured.runs]
+    assert ids == ["c1", "c1", "c0", None]
+
+
+def test_a_repeat_guard_merges_field_by_field(captured):
+    with roundtrace.defaults(repeats=RepeatGuard(2)):
+        first, second = told(2, repeats=RepeatGuard(ignore=["poll"]))
+    assert (first, '"search"' in second, '"poll"' in second) == (None, True, False)
+
+
+def test_false_overrides_an_outer_true(model, clients, captured):
+    create = clients.get("openai").chat.completions.create
+    with roundtrace.defaults(stream_usage=True):
+        for own in None, False:
+            with roundtrace.run("agent", stream_usage=own):
+                list(create(model="gpt-4o", messages=[], stream=True))
+    assert ["stream_options" in request.body for request in model.requests] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -90,10 +108,10 @@ def test_settings_merge_field_by_field(captured):
 )
 def test_the_smaller_round_limit_wins(outer, own, expected, captured):
     with roundtrace.defaults(max_tool_rounds=outer):
-        assert settings(max_tool_rounds=own).max_tool_rounds == expected
+        assert len(told(max_tool_rounds=own)) == expected
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
 def test_a_copy_of_settings_remembers_what_was_given(clone, captured):
     with roundtrace.defaults(warn=RoundWarning(remaining=7)):
-        assert settings(warn=clone(RoundWarning(text="own"))).warn == RoundWarning(7, "own")
+        assert told(2, warn=clone(RoundWarning(text="own")), max_tool_rounds=9) == [None, "own"]

@@ -32,7 +32,7 @@ assert changed, "nothing was renamed"
 tokens = captured.total("gen_ai.client.inference.usage.input_tokens")
 print(json.dumps([histories, tokens]), flush=True)
 
-from roundtrace._cli import main
+from roundtrace._cli.main import main
 main(["doctor"])
 """
 SDK_TRACES = hasattr(anthropic.Anthropic, "open_telemetry")

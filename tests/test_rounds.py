@@ -13,6 +13,8 @@ import anthropic
 import openai
 import pydantic
 import pytest
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from support import wire
 from support.clients import httpx_of, settled
@@ -434,15 +436,17 @@ def test_a_cancelled_run_keeps_its_usage_and_cost(model, clients, captured):
 
 
 def test_a_stream_collected_inside_the_sdks_lock_does_not_deadlock(model, clients, captured):
+    exporter = InMemorySpanExporter()
+    captured.tracer_provider.add_span_processor(SimpleSpanProcessor(exporter))
     with roundtrace.run("collected"):
         cycle = [clients.get("openai").chat.completions.create(**CHAT, stream=True)]
     cycle.append(cycle)
     gc.disable()
     try:
         del cycle
-        # Stands in for an allocation that sets off the collector while the SDK holds a lock.
-        sdk = {"__name__": "opentelemetry.sdk.metrics", "gc": gc, "lock": captured._exporter._lock}
-        collect = threading.Thread(target=exec, args=("with lock: gc.collect()", sdk), daemon=True)
+        # The exporter reads this under its lock, as if an allocation had set off the collector.
+        collecting = (span for _ in [0] for span in (gc.collect(), ())[1])
+        collect = threading.Thread(target=exporter.export, args=(collecting,), daemon=True)
         collect.start()
         collect.join(5)
     finally:

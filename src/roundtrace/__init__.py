@@ -3,14 +3,15 @@
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ._decorators import agent, tool
-from ._errors import RoundLimitExceeded, ToolRefused
-from ._options import RepeatGuard, RoundWarning
-from ._records import RoundInfo, ToolCall, ToolResult, Usage
-from ._run import Run, current_run, defaults, run
-from ._setup import flush, setup
-from ._telemetry.prices import Price, set_prices
-from ._version import VERSION as __version__  # noqa: N811
+from ._api.decorators import agent, tool
+from ._api.manual import ManualRound
+from ._api.run import Run, current_run, defaults, run
+from ._api.setup import flush, setup
+from ._base.errors import RoundLimitExceeded, ToolRefused
+from ._base.options import Listener, Options, RepeatGuard, RoundWarning, RunOptions
+from ._base.records import RefusalReason, RoundInfo, RoundOutcome, ToolCall, ToolResult, Usage
+from ._base.version import VERSION as __version__  # noqa: N811
+from ._pricing import Price, set_prices
 
 if TYPE_CHECKING:
     from . import testing as testing
@@ -26,12 +27,18 @@ else:
 
 
 __all__ = [
+    "Listener",
+    "ManualRound",
+    "Options",
     "Price",
+    "RefusalReason",
     "RepeatGuard",
     "RoundInfo",
     "RoundLimitExceeded",
+    "RoundOutcome",
     "RoundWarning",
     "Run",
+    "RunOptions",
     "ToolCall",
     "ToolRefused",
     "ToolResult",

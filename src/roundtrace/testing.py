@@ -15,21 +15,26 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 from opentelemetry.trace import StatusCode
 
-from ._state import unfinished_runs
+from ._export.router import router
+from ._runtime.run import waits_for_a_stream
 from ._telemetry import names
-from ._telemetry.backend import backend_on, router
+from ._telemetry.backend import backend_on
 
 __all__ = ["Captured", "Event", "Point", "Span", "capture"]
 
 
 @dataclass(frozen=True)
 class Event:
+    """A span event, such as a guard's decision."""
+
     name: str
     attributes: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Span:
+    """A finished span. Its content attributes are parsed from their JSON text."""
+
     name: str
     attributes: dict[str, Any]
     events: list[Event]
@@ -136,10 +141,19 @@ def capture(*, sampler: Sampler = ALWAYS_ON) -> Iterator[Captured]:
     """Keep all of roundtrace's telemetry in memory during the block, from every thread.
 
     The global providers are neither used nor changed.
+
+    Args:
+        sampler: Decides which traces are kept. Metrics count every run regardless.
+
+    Example:
+        >>> with roundtrace.testing.capture() as captured, roundtrace.run("research"):
+        ...     pass
+        >>> captured.runs[0].attributes["roundtrace.run.outcome"]
+        'completed'
     """
     captured = Captured(sampler)
     backend = backend_on(captured.tracer_provider, captured.meter_provider)
     with router.diverted_to(backend):
         yield captured
-        if any(run.ending and run.backend is backend for run in unfinished_runs()):
-            gc.collect()  # a dropped stream may be waiting in a cycle
+        if waits_for_a_stream(backend):
+            gc.collect()  # A dropped stream may be waiting in a reference cycle.

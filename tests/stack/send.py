@@ -10,7 +10,7 @@ from dataclasses import replace
 import openai
 
 import roundtrace
-from roundtrace._demo import agent
+from roundtrace._cli.demo import agent
 
 totals = Counter()
 

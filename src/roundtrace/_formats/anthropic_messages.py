@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._records import (
+from roundtrace._base.records import (
     Details,
     Endpoint,
     Message,
@@ -13,8 +13,10 @@ from .._records import (
     ToolCall,
     ToolResult,
     Usage,
+    short,
     total_usage,
 )
+
 from .base import (
     Fields,
     Fold,
@@ -31,7 +33,6 @@ from .base import (
     positive,
     result_part,
     server_call_part,
-    short,
     text,
     text_part,
     thinking_setting,
@@ -53,7 +54,6 @@ _USAGE_KEYS = (
     "cache_creation_input_tokens",
 )
 _TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
-_PIECE_OF = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _FAILURES = ("server_timeout", "schema_enforcement_failed")
 
 
@@ -241,7 +241,7 @@ class MessagesFormat(Format):
         return view(messages[-1]).get("role") != "assistant"
 
     def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
-        # Never inside a result: Claude may take instructions there for a prompt injection.
+        # The text never goes inside a result, where Claude may take it for a prompt injection.
         blocks = list(items(view(message).get("content")))
         last = max(i for i, block in enumerate(blocks) if view(block).get("type") == "tool_result")
         blocks.insert(last + 1, {"type": "text", "text": guard_text.joined()})
@@ -268,42 +268,22 @@ class _MessagesFold(Fold):
         self._blocks: dict[int | None, dict[str, Any]] = {}
         self._pieces: dict[int | None, list[str]] = {}
         self._taking_arguments: set[int | None] = set()
-        self._skipped: type | None = None
-        """The SDK's class for a delta, while none can hold anything that we keep."""
+        """The open blocks that are not text, whose pieces are needed even without content."""
 
     def is_only_text(self, event: bytes) -> bool:
         return event.startswith(b"event: content_block_delta") and event.find(b'"partial_json"') < 0
-
-    def skim(self, chunk: Any) -> bool:
-        if type(chunk) is self._skipped:
-            return True
-        try:
-            own = chunk.__dict__  # a model's attributes are slower to read
-            delta = own["delta"].__dict__
-            key = _PIECE_OF[delta["type"]]
-            if key != "partial_json" and not self.keep_text:
-                return False
-            if type(delta[key]) is str:
-                self._pieces[own["index"]].append(delta[key])
-                return True
-        except Exception:
-            return False
-        return False
 
     def add(self, chunk: Any) -> None:
         event = view(chunk)
         kind = event.get("type")
         if kind == "content_block_delta":
+            if self.has_output and not (self.keep_text or self._taking_arguments):
+                return
             delta = view(event.get("delta"))
-            piece = delta.get("partial_json")
-            if piece is None and (self.keep_text or not self.has_output):
-                piece = delta.get("text") or delta.get("thinking")
+            piece = delta.get("partial_json") or delta.get("text") or delta.get("thinking")
             if piece and isinstance(piece, str):
                 self.has_output = True
                 self._pieces.setdefault(count(event.get("index")), []).append(piece)
-            is_own_class = type(chunk).__name__.endswith("ContentBlockDeltaEvent")
-            if is_own_class and self.has_output and not (self.keep_text or self._taking_arguments):
-                self._skipped = type(chunk)
         elif kind == "content_block_start":
             self._start_block(count(event.get("index")), view(event.get("content_block")))
         elif kind == "content_block_stop":
@@ -334,10 +314,9 @@ class _MessagesFold(Fold):
         if block.get("name") or block.get("text"):
             self.has_output = True
         if block.get("type") not in ("text", "thinking"):
-            self._skipped = None
             self._taking_arguments.add(index)
         if block.get("input") == {}:
-            block["input"] = ""  # until the block stops, the arguments are still to come
+            block["input"] = ""  # Until the block stops, the arguments are still to come.
         if block.get("type") == "fallback":
             self._message["model"] = view(block.get("to")).get("model") or self._message.get(
                 "model"

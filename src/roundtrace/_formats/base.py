@@ -6,13 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolResult, Usage
+from roundtrace._base.records import (
+    OTHER,
+    Endpoint,
+    Message,
+    RefusalReason,
+    Reply,
+    Request,
+    ToolResult,
+    Usage,
+    short,
+)
 
 Fields = Mapping[str, Any]
 
 _EMPTY: Fields = MappingProxyType({})
 _LARGEST_COUNT = 2**53
-_LONGEST_NAME = 256
 _MOST_STOPS = 16
 _CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
@@ -46,15 +55,6 @@ def text(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def short(value: Any) -> str | None:
-    """A name or an id, cut to a safe length and to text that OTLP can encode."""
-    if type(value) is str and len(value) <= _LONGEST_NAME and value.isascii():
-        return value or None
-    if not isinstance(value, str):
-        return None
-    return value[:_LONGEST_NAME].encode(errors="replace").decode() or None
-
-
 def count(value: Any) -> int | None:
     if type(value) is int:
         return value if 0 <= value < _LARGEST_COUNT else None
@@ -64,7 +64,7 @@ def count(value: Any) -> int | None:
 def code(value: Any) -> str:
     """A provider's error code, if it is short and plain enough to be a label."""
     candidate = str(value) if type(value) is int else value
-    return candidate if isinstance(candidate, str) and _CODE.fullmatch(candidate) else "_OTHER"
+    return candidate if isinstance(candidate, str) and _CODE.fullmatch(candidate) else OTHER
 
 
 def positive(**counts: Any) -> dict[str, int] | None:
@@ -199,15 +199,16 @@ class Fold(ABC):
         """The stream has run out, rather than being left early."""
 
     def skim(self, chunk: Any) -> bool:
-        """Take the usual chunk, more text or arguments, with a few reads. Never raises.
+        """Take the usual chunk, which has only more text or arguments, cheaply. Never raises.
 
-        False leaves the chunk to `add`, which must see the first output.
+        False leaves the chunk to `add`, which must be given the first output. Only a format whose
+        `add` takes over a microsecond should have this second path.
         """
         return False
 
     @abstractmethod
     def add(self, chunk: Any) -> bool | None:
-        """Take one chunk. True means that it held nothing but usage."""
+        """Take one chunk. The result is True if the chunk held nothing but usage."""
 
     def is_only_text(self, event: bytes) -> bool:
         """Whether an unparsed event holds only content that a round without capture can skip."""
@@ -219,6 +220,11 @@ class Fold(ABC):
 
 
 class Format(ABC):
+    """One wire format. It reads requests and replies, and makes the changes for a request's copy.
+
+    A format keeps no state, and knows nothing of spans, runs or `await`.
+    """
+
     messages_key = "messages"
 
     @abstractmethod

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._records import (
+from roundtrace._base.records import (
+    OTHER,
     Endpoint,
     Message,
     RefusalReason,
@@ -11,7 +12,9 @@ from .._records import (
     Request,
     ToolCall,
     ToolResult,
+    short,
 )
+
 from .base import (
     Fields,
     Fold,
@@ -29,7 +32,6 @@ from .base import (
     positive,
     result_part,
     server_call_part,
-    short,
     text,
     text_part,
     thinking_setting,
@@ -63,7 +65,7 @@ def _result(result: Fields) -> ToolResult:
         output = blocks[0].get("text", blocks[0].get("json"))
     else:
         output = [block if "json" in block else _part(block) for block in blocks]
-    status = result.get("status")  # only some models take one
+    status = result.get("status")  # Only some models take a status.
     return ToolResult(
         text(result.get("toolUseId")), None if status is None else status == "error", output
     )
@@ -177,7 +179,7 @@ class ConverseFormat(Format):
         return view(messages[-1]).get("role") != "assistant"
 
     def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
-        # Always in the same message, as roles must alternate.
+        # The text stays in the same message, as the roles must alternate.
         blocks = list(message["content"])
         last = max(i for i, block in enumerate(blocks) if view(block).get("toolResult"))
         if apart:
@@ -239,16 +241,6 @@ class _ConverseFold(Fold):
         self._body: dict[str, Any] = {}
         self._blocks: dict[int | None, _Block] = {}
 
-    def skim(self, chunk: Any) -> bool:
-        try:
-            return (
-                "text" in chunk["contentBlockDelta"]["delta"]
-                and self.has_output
-                and not self.keep_text
-            )
-        except Exception:
-            return False
-
     def add(self, chunk: Any) -> None:
         event = view(chunk)
         if change := view(event.get("contentBlockDelta")):
@@ -265,7 +257,7 @@ class _ConverseFold(Fold):
         elif "metadata" in event:
             self._body["usage"] = view(event["metadata"]).get("usage")
         elif "error" in event:
-            self._body["error"] = view(event["error"]).get("type") or "_OTHER"
+            self._body["error"] = view(event["error"]).get("type") or OTHER
 
     def _take_delta(self, index: int | None, delta: Fields) -> None:
         block = self._blocks.get(index) or self._blocks.setdefault(index, _Block({}))

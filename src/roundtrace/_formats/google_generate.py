@@ -7,7 +7,17 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, Usage
+from roundtrace._base.records import (
+    Endpoint,
+    Message,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+    Usage,
+    short,
+)
+
 from .base import (
     Fields,
     Fold,
@@ -24,7 +34,6 @@ from .base import (
     parameters,
     result_part,
     server_call_part,
-    short,
     text,
     text_part,
     view,
@@ -266,7 +275,7 @@ class GenerateFormat(Format):
     def definitions(self, tools: Sequence[Any]) -> list[Message]:
         found = []
         for tool in tools:
-            if callable(tool):  # automatic function calling takes the functions themselves
+            if callable(tool):  # Automatic function calling takes the functions themselves.
                 found.append(definition(getattr(tool, "__name__", None)))
                 continue
             for kind, value in _fields(tool).items():
@@ -285,7 +294,8 @@ class GenerateFormat(Format):
         return [part for part in parts if part["type"] == "text"]
 
     def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
-        # Google asks for the end of the last response's text: Gemini 3 takes a part for a new turn.
+        # The text goes at the end of the last response, as Google advises. Gemini 3 would take a
+        # part of its own for the start of a new turn.
         parts = list(_parts_of(message))
         last = max(i for i, part in enumerate(parts) if _fields(part).get("function_response"))
         response = _fields(parts[last])["function_response"]
@@ -305,7 +315,7 @@ class GenerateFormat(Format):
 
     def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any] | None:
         config = self._config(body)
-        if config.get("cached_content"):  # Gemini rejects a tool configuration beside it
+        if config.get("cached_content"):  # Gemini rejects a tool configuration beside a cache.
             return None
         tool_config = config.get("tool_config")
         if not any(tool["type"] == "function" for tool in self.definitions(request.tools)):
@@ -315,7 +325,7 @@ class GenerateFormat(Format):
 
     def _with_tool_config(self, body: Fields, tool_config: dict[str, Any]) -> dict[str, Any]:
         config = body["config"]
-        if hasattr(config, "model_copy"):  # which does not validate, so the SDK must
+        if hasattr(config, "model_copy"):  # `model_copy` would not validate, so we build anew.
             config = {
                 **{k: v for k, v in view(config).items() if v is not None},
                 "tool_config": tool_config,
@@ -340,7 +350,7 @@ class _Candidate:
         self.finish_reason: Any = None
         self.grounding: Any = None
         self.parts: list[Any] = []
-        """Parts as they came, and (is a thought, pieces) for each run of text."""
+        """The parts as they came, but with each stretch of text as (is a thought, its pieces)."""
 
     def add_text(self, piece: str, thought: bool) -> None:
         if not (self.parts and type(self.parts[-1]) is tuple and self.parts[-1][0] == thought):
@@ -372,7 +382,7 @@ class _GenerateFold(Fold):
 
     def skim(self, chunk: Any) -> bool:
         try:
-            own = chunk.__dict__  # a model's attributes are slower to read
+            own = chunk.__dict__  # A Pydantic model's attributes are slower to read.
             (candidate,) = own["candidates"]
             candidate = candidate.__dict__
             (part,) = candidate["content"].__dict__["parts"]

@@ -6,7 +6,17 @@ from functools import partial
 from itertools import starmap
 from typing import Any
 
-from .._records import Endpoint, Message, RefusalReason, Reply, Request, ToolCall, ToolResult
+from roundtrace._base.records import (
+    Endpoint,
+    Message,
+    RefusalReason,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+    short,
+)
+
 from .base import (
     Fields,
     Fold,
@@ -19,7 +29,6 @@ from .base import (
     paragraphs,
     parameters,
     result_part,
-    short,
     text,
     text_part,
     view,
@@ -243,7 +252,7 @@ class _ChatFold(Fold):
 
     def skim(self, chunk: Any) -> bool:
         try:
-            own = chunk.__dict__  # a model's attributes are slower to read
+            own = chunk.__dict__  # A Pydantic model's attributes are slower to read.
             (choice,) = own["choices"]
             choice = choice.__dict__
             delta = choice["delta"].__dict__
@@ -256,7 +265,7 @@ class _ChatFold(Fold):
             if self._skips_text:
                 if delta["content"]:
                     return True
-                # Reasoning, which the SDK has no field for.
+                # The SDK has no field for reasoning, so that arrives as an extra.
                 return bool(choice["delta"].__pydantic_extra__) and not delta["function_call"]
             if type(delta["content"]) is str and delta["content"]:
                 self._choices[0].texts["content"].append(delta["content"])
@@ -303,7 +312,8 @@ class _ChatFold(Fold):
     def reply(self) -> Reply:
         choices = [choice.body() for _, choice in sorted(self._choices.items())]
         reply = CHAT.reply({**self._body, "choices": choices})
-        # Snowflake sends no finish reason, and ends with the usage; others send it all along.
+        # Snowflake sends no finish reason, and ends with the usage. Other servers send usage with
+        # every chunk, so usage means the end only once the stream has run out.
         finished = len(reply.finish_reasons) == len(choices)
         reply.complete = bool(choices) and (finished or (self.exhausted and reply.usage.known))
         return reply

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._records import Details, Message, RefusalReason, Request, Usage
+from roundtrace._base.records import Details, Message, RefusalReason, Request, Usage
+
 from .base import (
     Fields,
     Format,
@@ -33,11 +34,11 @@ _POLICY_CODES = frozenset(
     }
 )
 
-# The spellings of DeepSeek, Mistral and Together.
+# DeepSeek, Mistral and Together report cached tokens under these keys.
 _OTHER_CACHE_KEYS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 
 UsageKeys = tuple[str, str, str, str]
-"""Of the input and output counts, and of the details of each."""
+"""A format's keys for the input count, the output count, and the details of each."""
 
 
 def policy_refusal(error: Any) -> RefusalReason | None:

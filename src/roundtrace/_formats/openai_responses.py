@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._records import Endpoint, Message, Reply, Request, ToolCall, ToolResult
+from roundtrace._base.records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, short
+
 from .base import (
     Fields,
     Fold,
@@ -15,7 +16,6 @@ from .base import (
     parameters,
     result_part,
     server_call_part,
-    short,
     text,
     text_part,
     view,
@@ -49,9 +49,11 @@ _ARGUMENTS_OF = {
     "tool_search_call": "arguments",
 }
 _TEXT_DELTA = "response.output_text.delta"
-# A finished item brings all of these again.
-_REPEATED_LATER = (_TEXT_DELTA, "response.function_call_arguments.delta")
-_REPEATED_LATER_AS_BYTES = tuple(f"event: {kind}".encode() for kind in _REPEATED_LATER)
+# These events can be skipped, as the finished item brings all their content again.
+_REPEATED_LATER = (
+    f"event: {_TEXT_DELTA}".encode(),
+    b"event: response.function_call_arguments.delta",
+)
 _FINISH_REASONS = {"content_filter": "content_filter", "steered": "stop"}
 
 
@@ -160,7 +162,7 @@ class ResponsesFormat(OpenAIFormat):
             elif call := _client_call(item):
                 calls.append(call)
                 if view(item.get("caller")).get("type") not in (None, "direct"):
-                    reply.results_only = True  # a program reads this result, not the model
+                    reply.results_only = True  # A program reads this result, not the model.
             elif kind == "web_search_call":
                 searches += view(item.get("action")).get("type") in (None, "search")
             elif kind.endswith("_output") and text(item.get("call_id")):
@@ -207,18 +209,7 @@ class _ResponsesFold(Fold):
         self._refusing = False
 
     def is_only_text(self, event: bytes) -> bool:
-        return event.startswith(_REPEATED_LATER_AS_BYTES)
-
-    def skim(self, chunk: Any) -> bool:
-        try:
-            own = chunk.__dict__  # a model's attributes are slower to read
-            if not self.has_output or own["type"] not in _REPEATED_LATER:
-                return False
-            if self.keep_text and own["type"] == _TEXT_DELTA and type(own["delta"]) is str:
-                self._unfinished_text.append(own["delta"])
-        except Exception:
-            return False
-        return True
+        return event.startswith(_REPEATED_LATER)
 
     def add(self, chunk: Any) -> None:
         event = view(chunk)

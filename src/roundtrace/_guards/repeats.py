@@ -3,8 +3,8 @@
 import json
 from typing import Any, Literal
 
-from .._options import RepeatGuard
-from .._values import digest
+from roundtrace._base.options import RepeatGuard
+from roundtrace._base.values import digest
 
 Level = Literal["notice", "escalated"]
 
@@ -42,7 +42,7 @@ class RepeatTracker:
         self.ignored = guard.ignore
         self._escalate_at = guard.escalate_after
         if guard.escalate_after is not None and guard.notify_after is not None:
-            # Settings that were given apart can put these two out of order.
+            # These two can be out of order if they came from different `defaults()` blocks.
             self._escalate_at = max(guard.escalate_after, guard.notify_after + 1)
         self.calls: dict[int, int] = {}
         self.refusable: set[int] = set()
@@ -66,7 +66,7 @@ class RepeatTracker:
 
 
 def notice_text(level: Level, name: str, count: int) -> str:
-    # The name is the model's own text: quoted, so that it cannot pose as part of the notice.
+    # The name is the model's own text. It is quoted so that it cannot pose as part of the notice.
     fact = f"You have called {json.dumps(name[:80])} with the same arguments {count} times."
     if level == "notice":
         advice = "If that is not moving the task forward, try something else."

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .._options import RoundWarning
+from roundtrace._base.options import RoundWarning
 
 WarningKind = Literal["first", "final"]
 
@@ -35,7 +35,7 @@ class RoundBudget:
         return self.remaining <= 0
 
     def defied(self, defiances_when_sent: int) -> None:
-        """A request that was sent at the limit got tool calls. Several at once count as one."""
+        """A request at the limit got tool calls. Requests in flight together count as one."""
         self.defiances = max(self.defiances, defiances_when_sent + 1)
 
     @property
@@ -45,6 +45,6 @@ class RoundBudget:
 
     def text(self, kind: WarningKind) -> str:
         template = self._warning.text if kind == "first" else self._warning.final_warning_text
-        # Not str.format: any other braces stay as written.
+        # `str.format` would fail on any other braces, which must stay as written.
         filled = template.replace("{remaining}", str(self.remaining))
         return filled.replace("{limit}", str(self.limit))

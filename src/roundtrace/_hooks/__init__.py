@@ -5,20 +5,20 @@ import threading
 from functools import partial
 from types import ModuleType
 
-from .._safety import contained
+from roundtrace._base.safety import contained
 
 # The module to patch, and ours that has the function `patch(module)` for it.
 HOOKS = {
-    "concurrent.futures.thread": "threads",
-    "openai._base_client": "openai",
-    "anthropic._base_client": "anthropic",
-    "google.genai.models": "google",
-    "botocore.client": "bedrock",
-    "aiobotocore.client": "bedrock",
-    "litellm.llms.custom_httpx.http_handler": "litellm",
-    "opentelemetry.util.genai.handler": "official",
-    "pydantic_ai.models": "answer_tools",
-    "langchain_anthropic.chat_models": "answer_tools",
+    "concurrent.futures.thread": "compat.threads",
+    "openai._base_client": "sdks.openai",
+    "anthropic._base_client": "sdks.anthropic",
+    "google.genai.models": "sdks.google",
+    "botocore.client": "sdks.bedrock",
+    "aiobotocore.client": "sdks.bedrock",
+    "litellm.llms.custom_httpx.http_handler": "sdks.litellm",
+    "opentelemetry.util.genai.handler": "compat.official",
+    "pydantic_ai.models": "compat.answer_tools",
+    "langchain_anthropic.chat_models": "compat.answer_tools",
 }
 
 _installing = threading.RLock()

@@ -4,8 +4,7 @@ import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from .._formats.base import short
-from .._records import Endpoint
+from roundtrace._base.records import Endpoint, short
 
 _PROVIDER_BY_DOMAIN = {
     "openai.com": "openai",
@@ -61,7 +60,7 @@ def _provider_at(host: str, port: int | None) -> str | None:
 
 @lru_cache(maxsize=256)
 def endpoint_at(url: str, client_provider: str) -> Endpoint:
-    """`client_provider` is whom the client was made for: the best guess behind a proxy."""
+    """`client_provider` is the provider that the client was made for, assumed for other hosts."""
     parts = urlsplit(url)
     host = parts.hostname or ""
     port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)

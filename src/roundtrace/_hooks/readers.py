@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .._safety import contained, report_fault
+from roundtrace._base.safety import contained, report_fault
+
 from .exchange import Exchange
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
@@ -18,15 +19,15 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 def parsed(data: bytes) -> Any:
     try:
         return json.loads(data)
-    except (ValueError, RecursionError):  # the caller's own parser will tell them
+    except (ValueError, RecursionError):  # The caller's own parser will report this.
         return None
 
 
 class Reader(ABC):
-    """No method raises."""
+    """Takes in the items of a reply as the caller reads them. No method raises."""
 
     def skim(self, item: Any, /) -> bool:
-        """Deal with the usual item at the least cost, or answer False to have it read."""
+        """Take the usual item cheaply. False means that the item needs `read`."""
         return False
 
     @abstractmethod
@@ -39,11 +40,11 @@ class Reader(ABC):
 
 
 class Chunks(Reader):
+    """For chunks that are already parsed, by the SDK or by another reader."""
+
     def __init__(self, exchange: Exchange) -> None:
         self._round, self._exchange = exchange.round, exchange
-        self.fold = exchange.format.fold(
-            exchange.run.captures_content and self._round.span.is_recording()
-        )
+        self.fold = exchange.format.fold(self._round.with_content)
         self._round.read = self.fold.reply
         self.skim = self.fold.skim  # type: ignore[method-assign]
 
@@ -66,6 +67,8 @@ class Chunks(Reader):
 
 
 class WholeBody(Reader):
+    """For the bytes of a reply that is not a stream of events."""
+
     def __init__(self, exchange: Exchange) -> None:
         self._pieces: list[bytes] = []
         exchange.round.read = lambda: exchange.format.reply(parsed(b"".join(self._pieces)))
@@ -89,14 +92,16 @@ class Compressed(Reader):
         return True
 
     def flush(self) -> bytes:
-        with suppress(Exception):  # damaged, so that the reply is incomplete
+        with suppress(Exception):  # If the bytes are damaged, the reply is incomplete.
             self._reader.read(self._decoded(content=b"".join(self._pieces)).content)
         self._reader.flush()
-        self._round.first_output_at = None  # unknown
+        self._round.first_output_at = None  # The time of the first output is not known.
         return b""
 
 
 class ServerSentEvents(Reader):
+    """For the bytes of a stream, which may be split anywhere."""
+
     def __init__(self, exchange: Exchange) -> None:
         self._chunks = Chunks(exchange)
         self._exchange = exchange
@@ -105,7 +110,7 @@ class ServerSentEvents(Reader):
         self._skips_text = False
 
     def skim(self, item: bytes) -> bool:
-        # One whole event, as servers usually flush them.
+        # Servers usually send one whole event at a time.
         return (
             self._skips_text
             and not self._buffer
@@ -137,13 +142,15 @@ class ServerSentEvents(Reader):
         if self._skips_text and fold.is_only_text(event):
             return True
         lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
-        if lines and lines[0].strip() == b"[DONE]":  # the SDK reads no further
+        if lines and lines[0].strip() == b"[DONE]":  # The SDK reads no further.
             fold.exhausted = True
         chunk = parsed(b"\n".join(lines)) if lines else None
         return chunk is None or self._chunks.read(chunk)
 
 
 class AwsEvents(Reader):
+    """For the bytes of AWS's binary event stream."""
+
     def __init__(self, exchange: Exchange) -> None:
         from botocore.eventstream import EventStreamBuffer, ParserError
 
@@ -158,14 +165,14 @@ class AwsEvents(Reader):
                     self._buffer.add_data(item)
                     for frame in self._buffer:
                         self._chunks.read(_aws_chunk(frame.headers, parsed(frame.payload)))
-                except self._damage:  # the caller's own parser will tell them
+                except self._damage:  # The caller's own parser will report this.
                     self._buffer = None
         return True
 
 
 def _aws_chunk(headers: dict[str, Any], payload: Any) -> Any:
     kind = headers.get(":event-type")
-    if kind == "chunk":  # InvokeModel wraps the model's own event
+    if kind == "chunk":  # InvokeModel wraps the model's own event.
         return parsed(base64.b64decode(payload["bytes"]))
     if kind:
         return {kind: payload}

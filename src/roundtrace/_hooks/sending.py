@@ -3,30 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._context import current_frame
-from .._safety import report_fault
-from .._state import RunState
-from .._telemetry.prices import price_list
+from roundtrace._base.safety import contained
+from roundtrace._pricing import price_list
+from roundtrace._runtime.context import current_frame
+from roundtrace._runtime.run import RunState
+
 from .exchange import Exchange
 from .patching import Method
 
 Follow = Callable[[Exchange, Any], Any]
-"""Hooks a result in place. A generator cannot be, so it returns the one to use instead."""
+"""Hooks the SDK's result in place. A generator cannot be hooked, so its stand-in is returned."""
 
-Call = tuple[tuple[Any, ...], dict[str, Any], Exchange | None]
+Outgoing = tuple[tuple[Any, ...], dict[str, Any], Exchange | None]
 """The arguments to send. Without an exchange they are sent unrecorded."""
 
-Intercept = Callable[[RunState, tuple[Any, ...], dict[str, Any]], Call]
-"""Raises only what the caller is meant to see."""
+Intercept = Callable[[RunState, tuple[Any, ...], dict[str, Any]], Outgoing]
+"""Reads a call's arguments and begins its exchange. It raises only what the caller must see."""
 
 
 def _followed(follow: Follow, exchange: Exchange, result: Any) -> Any:
-    try:
+    with contained("watching a reply"):
         return follow(exchange, result) or result
-    except Exception as fault:
-        report_fault("watching a reply", fault)
-        exchange.round.abandon()
-        return result
+    exchange.abandon()
+    return result
 
 
 def sending(intercept: Intercept, follow: Follow) -> Callable[[Method], Method]:
@@ -55,6 +54,7 @@ def sending_async(intercept: Intercept, follow: Follow) -> Callable[[Method], Me
         async def send(*args: Any, **kwargs: Any) -> Any:
             frame, exchange = current_frame(), None
             if frame is not None and not frame.in_round:
+                await price_list.wait_off_loop()
                 args, kwargs, exchange = intercept(frame.run.for_new_work(), args, kwargs)
             if exchange is None:
                 return await original(*args, **kwargs)
@@ -64,12 +64,7 @@ def sending_async(intercept: Intercept, follow: Follow) -> Callable[[Method], Me
             except BaseException as error:
                 exchange.fail(error)
                 raise
-            try:
-                if not (price_list.loaded or exchange.streamed):
-                    await exchange.wait_for_prices()
-            finally:
-                result = _followed(follow, exchange, result)
-            return result
+            return _followed(follow, exchange, result)
 
         return send
 

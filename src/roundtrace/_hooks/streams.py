@@ -5,13 +5,18 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
-from .._context import adopt
+from roundtrace._base.asyncs import adopt
+from roundtrace._pricing import price_list
+
 from .exchange import Exchange
 from .readers import AwsEvents, Compressed, Reader, ServerSentEvents, WholeBody, parsed
 
 
 class Watch:
-    """Holds no reference to the stream, so that dropping the stream still frees it."""
+    """Ends a round when its stream runs out, fails, is closed or is dropped.
+
+    It holds no reference to the stream, so that dropping the stream still frees it.
+    """
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
@@ -43,6 +48,7 @@ class Watch:
         generator = source if isinstance(source, AsyncGenerator) else None
         try:
             round_.idle = False
+            await price_list.wait_off_loop()  # Google's streams start from a plain function.
             step = adopt(generator) if generator else anext(source)
             while True:
                 try:
@@ -56,7 +62,6 @@ class Watch:
                     round_.idle = False
                 step = anext(source)
             rest = reader.flush()
-            await self._exchange.wait_for_prices()
         except BaseException as error:
             self._end(error)
             if generator:
@@ -88,7 +93,6 @@ class Watch:
         async def aclose() -> Any:
             try:
                 await original()
-                await self._exchange.wait_for_prices()
             finally:
                 self._closed()
 
@@ -96,7 +100,9 @@ class Watch:
 
     def end_on_drop(self, stream: object) -> None:
         self._finalizer = weakref.finalize(stream, self._dropped)
-        self._finalizer.atexit = False  # our own exit handler runs while the exporters still work
+        self._finalizer.atexit = (
+            False  # Our own exit handler does this, while exporters still work.
+        )
 
     def _closed(self) -> None:
         # An SDK closes the response during a read, just before it reports the end or an error.
@@ -121,7 +127,7 @@ class Watch:
 def _has_been_read(response: Any) -> bool:
     try:
         _ = response.content
-    except RuntimeError:  # httpx's ResponseNotRead
+    except RuntimeError:  # httpx raises ResponseNotRead.
         return False
     return True
 
@@ -139,11 +145,13 @@ def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
     decoded, raw = getattr(response, f"{prefix}iter_bytes"), getattr(response, f"{prefix}iter_raw")
 
     def iter_bytes(*args: Any, **kwargs: Any) -> Any:
-        vars(response).pop(f"{prefix}iter_raw", None)  # which it reads through
+        vars(response).pop(
+            f"{prefix}iter_raw", None
+        )  # `decoded` calls it, and must not be watched twice.
         return iterate(decoded(*args, **kwargs), reader)
 
     def iter_raw(*args: Any, **kwargs: Any) -> Any:
-        exchange.hides_usage = False  # these bytes must match the response's headers
+        exchange.hides_usage = False  # These bytes must match the response's headers.
         if "content-encoding" in response.headers:
             return iterate(raw(*args, **kwargs), Compressed(exchange, reader, response))
         return iterate(raw(*args, **kwargs), reader)

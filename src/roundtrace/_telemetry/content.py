@@ -8,11 +8,14 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
-from .._records import Message
-from .._safety import warn_once
-from .._values import Unreadable, simplified
+from roundtrace._base.history import History
+from roundtrace._base.records import Message
+from roundtrace._base.safety import warn_once
+from roundtrace._base.values import Unreadable, simplified
+
 from . import names
 
 MAX_TEXT_BYTES = 32 * 1024
@@ -23,9 +26,9 @@ WHOLE_CONVERSATION_BYTES = 8 * 1024
 """Up to this size a round holds its whole conversation, even if an earlier one does too."""
 
 _MAX_EXCEPTION_BYTES = 1024
-_ALWAYS_KEPT = 64  # bytes of a text, so that names and ids survive
-_VALUE_BYTES = 16  # roughly what OTLP spends on a value besides its text
-_CONVERSATIONS_KEPT = 4  # so that side calls do not displace the main one
+_ALWAYS_KEPT = 64  # This many bytes of any text are kept, so that names and ids survive.
+_VALUE_BYTES = 16  # A value takes roughly this much room besides its text.
+_CONVERSATIONS_KEPT = 4  # With fewer, side calls would displace the main conversation.
 _TOO_LARGE = "[left out: too large]"
 _BINARY = "[left out: binary data]"
 _INLINE_DATA = re.compile(r"data:[\w.+/-]*(?:;[\w=.-]+){0,3};base64,[A-Za-z0-9+/=]*")
@@ -51,7 +54,7 @@ def enabled_by_environment() -> bool:
 
 
 def _clip(text: str, limit: int) -> tuple[str, int]:
-    """Text that OTLP can encode in about `limit` bytes, and its size."""
+    """The text, cut to about `limit` bytes that OTLP can encode, and its size."""
     if len(text) <= limit and text.isascii():
         return text, len(text)
     encoded = text[:limit].encode(errors="replace")[:limit]
@@ -62,7 +65,7 @@ def _clip(text: str, limit: int) -> tuple[str, int]:
 
 
 def _without_binary(run: re.Match[str]) -> str:
-    # DNA or a list of hashes, say, has few symbols.
+    # Base64 uses most of its 64 symbols. Other long words, such as DNA or hex, use few.
     return _BINARY if len(run[0]) >= _LONG_BASE64 and len(set(run[0])) > 48 else run[0]
 
 
@@ -173,18 +176,9 @@ def output_messages(messages: Sequence[Message]) -> str | None:
     return _as_text(kept) if kept else None
 
 
-def _snapshot(value: Any, depth: int = 0) -> Any:
-    """A copy that shares its text, to notice later edits that the caller makes in place."""
-    if type(value) is dict and depth < MAX_DEPTH:
-        return {key: _snapshot(item, depth + 1) for key, item in value.items()}
-    if type(value) is list and depth < MAX_DEPTH:
-        return [_snapshot(item, depth + 1) for item in value]
-    return value
-
-
 @dataclasses.dataclass(slots=True, eq=False)
 class _Conversation:
-    messages: list[Any]
+    history: History
     size: int
 
 
@@ -206,7 +200,7 @@ class ConversationLog:
         earlier, shared = self._longest_match(messages)
         omitted = shared if earlier and earlier.size > WHOLE_CONVERSATION_BYTES else 0
         budget, kept = _Budget(), []
-        for index in range(len(messages) - 1, omitted - 1, -1):  # the newest matter most
+        for index in range(len(messages) - 1, omitted - 1, -1):  # The newest matter most.
             if budget.left <= 0:
                 break
             kept.append(budget.message(convert(messages[index])))
@@ -234,28 +228,18 @@ class ConversationLog:
         return attributes
 
     def _longest_match(self, messages: Sequence[Any]) -> tuple[_Conversation | None, int]:
-        best, longest = None, 0
-        for conversation in self._conversations:
-            known = conversation.messages
-            if messages[: len(known)] == known:
-                shared = len(known)
-            else:
-                differing = (
-                    i for i, (a, b) in enumerate(zip(messages, known, strict=False)) if a != b
-                )
-                shared = next(differing, min(len(messages), len(known)))
-            if shared > longest:
-                best, longest = conversation, shared
-        return best, longest
+        matches = ((known, known.history.shared_with(messages)) for known in self._conversations)
+        best, shared = max(matches, key=itemgetter(1), default=(None, 0))
+        return best if shared else None, shared
 
     def _remember(
         self, messages: Sequence[Any], earlier: _Conversation | None, shared: int, size: int
     ) -> None:
         # A moved cache marker changes only the last few messages: it is the same conversation.
-        if earlier and 2 * shared >= len(earlier.messages):
+        if earlier and 2 * shared >= len(earlier.history.objects):
             self._conversations.remove(earlier)
-            known = earlier.messages
+            history = earlier.history
         else:
-            known = earlier.messages[:shared] if earlier else []
-        known[shared:] = map(_snapshot, messages[shared:])
-        self._conversations.append(_Conversation(known, size))
+            history, shared = History(), 0
+        history.remember(messages, shared)
+        self._conversations.append(_Conversation(history, size))

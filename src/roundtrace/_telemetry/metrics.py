@@ -1,35 +1,45 @@
 """The instruments.
 
-An SDK point costs a hundred times an addition, so counters are totals of our own that the SDK
-reads when it collects. Rounds and tool calls wait to be counted until a run ends or the SDK
-collects: between two model calls the CPU's caches are cold, and together they cost a third.
+Recording a point with the SDK costs a hundred times as much as an addition. So each counter is a
+total of our own, which the SDK reads when it collects. Histogram measurements are queued and
+recorded in batches of up to 32, which takes a third of the CPU of recording each at once.
 """
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeVarTuple
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from .._records import Details, Endpoint, GuardEvent, Usage
-from .._safety import report_fault
+from roundtrace._base.records import (
+    Details,
+    Endpoint,
+    GuardEvent,
+    RefusalReason,
+    RoundOutcome,
+    Usage,
+)
+from roundtrace._base.safety import LOCKING_MODULES, contained
+
 from . import names
 from .names import Metric
 
 Labels = dict[str, str | int]
 Pairs = tuple[tuple[str, str | int], ...]
-Totals = dict[Pairs, list[float]]  # each total in a list of one, to be added to in place
+Totals = dict[Pairs, list[float]]
+"""Each total is in a list of one, so that a series can keep it and add to it in place."""
 _Figures = TypeVarTuple("_Figures")
 
 MAX_SERIES = 1999
-"""For each counter; with the overflow series, the SDK's own default limit."""
+"""The most for one counter. With the overflow series, that is the SDK's own default limit."""
 
 NO_EXEMPLAR = Context({"roundtrace.no_exemplar": True})
-"""Holds no span, so the SDK spends no time on an exemplar. An empty one would be replaced."""
+"""A context with no span, which saves the SDK an exemplar. The SDK would replace an empty one."""
 
 _MOST_WAITING = 32
 _OVERFLOW: Pairs = (("otel.metric.overflow", True),)
@@ -37,6 +47,7 @@ _UNKNOWN_MODALITY: Pairs = ((names.MODALITY, "unknown"),)
 
 # Re-entrant, because a signal handler or a finalizer can end a round at any point.
 _lock = threading.RLock()
+LOCKING_MODULES.append(__name__)
 
 
 def _renew_lock() -> None:
@@ -50,7 +61,7 @@ if hasattr(os, "register_at_fork"):
 
 @lru_cache(maxsize=256)
 def inference_labels(operation: str, endpoint: Endpoint, model: str | None) -> Labels:
-    """What identifies a kind of round, on its span and on its metrics. Shared: do not change it."""
+    """What identifies a kind of round. The result is cached, so callers must not change it."""
     labels = {
         names.OPERATION: operation,
         names.PROVIDER: endpoint.provider,
@@ -61,8 +72,24 @@ def inference_labels(operation: str, endpoint: Endpoint, model: str | None) -> L
     return {name: value for name, value in labels.items() if value}
 
 
+@dataclass(slots=True)
+class RoundFigures:
+    """What is counted of a round that has ended. It holds no content, as it waits in a queue."""
+
+    series: tuple[str, str, Endpoint, str | None, str | None]
+    """The agent, the operation, the endpoint, the request's model and the response's model."""
+    outcome: RoundOutcome
+    refusal: RefusalReason | None
+    error_type: str | None
+    usage: Usage
+    usage_details: Details
+    cost: float | None
+    seconds: float
+    first_chunk_seconds: float | None
+
+
 class _Series:
-    """One set of labels, which remembers where its totals are. Used under the lock."""
+    """One set of labels, with its totals in each counter. Callers hold the lock."""
 
     def __init__(self, counters: dict[Metric, Totals], labels: Labels) -> None:
         self.labels = labels
@@ -81,6 +108,8 @@ class _Series:
 
 
 class Instruments:
+    """All our counters and histograms on one meter."""
+
     def __init__(self, meter: Meter) -> None:
         self._counters: dict[Metric, Totals] = {}
         self._record: dict[Metric, Callable[[float, Labels, Context], None]] = {}
@@ -118,10 +147,8 @@ class Instruments:
                 count, figures = self._waiting.popleft()
             except IndexError:
                 return
-            try:
+            with contained("recording metrics"):
                 count(*figures)
-            except Exception as error:
-                report_fault("recording metrics", error)
 
     def _new_round_series(
         self,
@@ -141,40 +168,28 @@ class Instruments:
             self._counters, {names.AGENT: agent, **({names.TOOL_NAME: tool} if tool else {})}
         )
 
-    def round_ended(
-        self,
-        model: tuple[str, str, Endpoint, str | None, str | None],
-        outcome: str,
-        refusal: str | None,
-        error_type: str | None,
-        usage: Usage,
-        usage_details: Details,
-        cost: float | None,
-        seconds: float,
-        first_chunk_seconds: float | None,
-        context: Context,
-    ) -> None:
-        """`model` is the agent, operation, endpoint, request model and response model."""
-        series = self._round_series(*model)
-        ending: Pairs = ((names.ROUND_OUTCOME, outcome),)
-        if refusal:
-            ending += ((names.ROUND_REFUSAL_REASON, refusal),)
+    def round_ended(self, figures: RoundFigures, context: Context) -> None:
+        series, usage = self._round_series(*figures.series), figures.usage
+        ending: Pairs = ((names.ROUND_OUTCOME, figures.outcome),)
+        if figures.refusal:
+            ending += ((names.ROUND_REFUSAL_REASON, figures.refusal),)
         with _lock:
             series.add(names.ROUNDS, 1, ending)
             if usage.known:
-                _count_tokens(series, usage, usage_details)
+                _count_tokens(series, usage, figures.usage_details)
             else:
                 series.add(names.UNKNOWN_USAGE_ROUNDS, 1, ending)
-            if cost is not None:
-                series.add(names.COST, cost)
+            if figures.cost is not None:
+                series.add(names.COST, figures.cost)
 
         # The conventions do not list the agent here, but a dashboard needs latency by agent.
         timed, sized, record = series.labels, series.labels_without_agent, self._record
-        if first_chunk_seconds is not None:
-            record[names.FIRST_CHUNK_SECONDS](first_chunk_seconds, timed, context)
-        if error_type:
-            timed, sized = (labels | {names.ERROR_TYPE: error_type} for labels in (timed, sized))
-        record[names.ROUND_SECONDS](seconds, timed, context)
+        if figures.first_chunk_seconds is not None:
+            record[names.FIRST_CHUNK_SECONDS](figures.first_chunk_seconds, timed, context)
+        if figures.error_type:
+            failure = {names.ERROR_TYPE: figures.error_type}
+            timed, sized = timed | failure, sized | failure
+        record[names.ROUND_SECONDS](figures.seconds, timed, context)
         record[names.ROUND_INPUT](usage.input_tokens or 0, sized, NO_EXEMPLAR)
         record[names.ROUND_OUTPUT](usage.output_tokens or 0, sized, NO_EXEMPLAR)
 
@@ -194,14 +209,14 @@ class Instruments:
         if outcome == "refused":
             return
         labels = {**series.labels, names.TOOL_TYPE: "function"}
-        if inferred:  # an upper bound, which a query may want to leave out
+        if inferred:  # The duration is only an upper bound, which a query may want to leave out.
             labels[names.TOOL_INFERRED] = True
         if error_type:
             labels[names.ERROR_TYPE] = error_type
         self._record[names.TOOL_SECONDS](seconds, labels, context)
 
     def guard_decided(self, agent: str, event: GuardEvent) -> None:
-        # The numbers among the details are unbounded, so they are no labels.
+        # The numbers among the details have no bound, so they cannot be labels.
         details = (
             (names.GUARD_PREFIX + k, v) for k, v in event.details.items() if isinstance(v, str)
         )

@@ -1,4 +1,7 @@
-"""Every attribute, event and metric name: GenAI conventions v0.1.0, and our own."""
+"""The names of attributes, events and metrics: GenAI conventions v0.1.0, and our own.
+
+The `gen_ai.request.*` parameters are named in each format, beside the fields that they come from.
+"""
 
 from dataclasses import dataclass
 
@@ -76,8 +79,10 @@ GUARD_EVENT = "roundtrace.guard.event"
 GUARD_APPLIED = "roundtrace.guard.applied"
 
 
-@dataclass(frozen=True, eq=False)  # so that it hashes quickly
+@dataclass(frozen=True, eq=False)  # Hashing by identity is quicker.
 class Metric:
+    """A histogram or a counter."""
+
     name: str
     unit: str
     description: str
@@ -143,7 +148,7 @@ COST = Metric("roundtrace.cost", "{USD}", "Estimated cost in US dollars")
 
 METRICS = tuple(value for value in list(globals().values()) if isinstance(value, Metric))
 
-# The modality parts of usage: genai-prices' name -> counter, modality, span attribute.
+# For each part of the usage, by genai-prices' name: its counter, modality and span attribute.
 MODALITY_PARTS = {
     detail: (counter, modality, f"gen_ai.usage.{modality}.{suffix}")
     for modality in ("text", "image", "audio")

@@ -9,15 +9,16 @@ from opentelemetry.trace import (
     Span,
     SpanKind,
     StatusCode,
-    Tracer,
     get_current_span,
 )
 
-from .._errors import error_type
-from .._records import GuardEvent, Reply, Request
-from .._safety import report_fault
+from roundtrace._base.errors import error_type
+from roundtrace._base.records import GuardEvent, Reply, Request
+from roundtrace._base.safety import contained
+
 from . import content, names
-from .metrics import Instruments, inference_labels
+from .backend import RunTelemetry
+from .metrics import RoundFigures, inference_labels
 
 Attributes = dict[str, Any]
 
@@ -25,7 +26,7 @@ _LONGEST_LIST = 1000
 
 
 def start_span(
-    tracer: Tracer,
+    telemetry: RunTelemetry,
     name: str,
     parent: Context,
     attributes: Attributes,
@@ -33,25 +34,20 @@ def start_span(
     kind: SpanKind = SpanKind.INTERNAL,
 ) -> Span:
     """A span, or a stand-in if a sampler or a processor fails: the guards work without one."""
-    try:
-        return tracer.start_span(name, parent, kind, attributes, start_time=started_at)
-    except Exception as fault:
-        report_fault("starting a span", fault)
-        return NonRecordingSpan(get_current_span(parent).get_span_context())
+    with contained("starting a span"):
+        return telemetry.backend.tracer.start_span(
+            name, parent, kind, attributes, start_time=started_at
+        )
+    return NonRecordingSpan(get_current_span(parent).get_span_context())
 
 
 def end_span(span: Span, ended_at: int) -> None:
-    try:
+    with contained("ending a span"):
         span.end(ended_at)
-    except Exception as fault:
-        report_fault("ending a span", fault)
 
 
-def agent_attributes(agent: str, conversation_id: str | None) -> Attributes:
-    """What every span of a run carries."""
-    if conversation_id is None:
-        return {names.AGENT: agent}
-    return {names.AGENT: agent, names.CONVERSATION: conversation_id}
+def seconds(started_at: int, ended_at: int) -> float:
+    return max(ended_at - started_at, 0) / 1e9  # The clock can be set back.
 
 
 def request_attributes(request: Request, of_run: Attributes, index: int) -> Attributes:
@@ -59,13 +55,17 @@ def request_attributes(request: Request, of_run: Attributes, index: int) -> Attr
     return {**labels, **of_run, names.ROUND_INDEX: index, **request.parameters}
 
 
-def reply_attributes(reply: Reply, tool_names: Sequence[str]) -> Attributes:
-    attributes: Attributes = {}
+def reply_attributes(reply: Reply, figures: RoundFigures, tool_names: Sequence[str]) -> Attributes:
+    attributes: Attributes = {names.ROUND_OUTCOME: figures.outcome}
+    if figures.cost is not None:
+        attributes[names.ROUND_COST] = figures.cost
+    if figures.first_chunk_seconds is not None:
+        attributes[names.TIME_TO_FIRST_CHUNK] = figures.first_chunk_seconds
     if reply.id:
         attributes[names.RESPONSE_ID] = reply.id
     if reply.model:
         attributes[names.RESPONSE_MODEL] = reply.model
-    # The conventions' value for a reason that was due but never came.
+    # The conventions ask for "error" where a finish reason was due but never came.
     if reply.finish_reasons or not reply.complete:
         attributes[names.FINISH_REASONS] = reply.finish_reasons[:_LONGEST_LIST] or ("error",)
     if tool_names:
@@ -97,7 +97,7 @@ def parent_holds_usage(parent: Any, span: Any) -> bool:
         scope is not None
         and scope.name == "pydantic-ai"
         and (parent.attributes or {}).get(names.OPERATION) == "chat"
-        and parent.resource is getattr(span, "resource", None)  # so from the same provider
+        and parent.resource is getattr(span, "resource", None)  # Both come from one provider.
     )
 
 
@@ -125,13 +125,11 @@ def mark_failed(span: Span, kind: str, error: BaseException | None, *, with_cont
     span.add_event("exception", {"exception.type": error_type(error), "exception.message": message})
 
 
-def report_guard_events(
-    span: Span, instruments: Instruments, agent: str, events: Iterable[GuardEvent]
-) -> None:
+def report_guard_events(span: Span, telemetry: RunTelemetry, events: Iterable[GuardEvent]) -> None:
     for event in events:
         attributes: Attributes = {names.GUARD_PREFIX + k: v for k, v in event.details.items()}
         attributes[names.GUARD_APPLIED] = event.applied
         if event.tool:
             attributes[names.TOOL_NAME] = event.tool
         span.add_event(names.EVENT_PREFIX + event.name, attributes)
-        instruments.guard_decided(agent, event)
+        telemetry.backend.instruments.guard_decided(telemetry.agent, event)

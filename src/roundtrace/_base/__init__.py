@@ -1,0 +1,1 @@
+"""Plain data, options, errors and the error catcher, which every other folder uses."""

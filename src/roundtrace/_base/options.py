@@ -1,0 +1,209 @@
+"""The options of a run: each is declared once, checked when given, and merged field by field."""
+
+import copy
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar, cast, get_type_hints
+
+from .records import RoundInfo
+
+Listener = Callable[[RoundInfo], object]
+"""A plain (not async) function that is told of a round. Its result is ignored."""
+
+_Value = TypeVar("_Value")
+
+
+def _require(valid: bool, option: str, expected: str, value: object) -> None:
+    if not valid:
+        raise ValueError(f"{option} must be {expected}; got {value!r}")
+
+
+def require_count(option: str, value: object, least: int) -> None:
+    _require(type(value) is int and value >= least, option, f"a whole number from {least}", value)
+
+
+def require_text(option: str, value: object) -> None:
+    _require(isinstance(value, str) and bool(value.strip()), option, "non-empty text", value)
+
+
+def require_plain_function(option: str, value: object) -> None:
+    plain = callable(value) and not inspect.iscoroutinefunction(value)
+    _require(plain, option, "a plain (not async) function", value)
+
+
+def _require_flag(option: str, value: object) -> None:
+    _require(isinstance(value, bool), option, "True or False", value)
+
+
+def _require_instance(kind: type, option: str, value: object) -> None:
+    _require(isinstance(value, kind), option, f"a roundtrace.{kind.__name__}(...)", value)
+
+
+def _require_content_setting(option: str, value: object) -> None:
+    _require(isinstance(value, bool) or value == "full", option, 'True, False or "full"', value)
+
+
+@dataclass(frozen=True)
+class _Unset:
+    """Stands for a field that was left out, and holds the value that it then has."""
+
+    default: object
+
+    def __repr__(self) -> str:
+        return repr(self.default)
+
+
+def _default(value: _Value) -> _Value:
+    return cast(_Value, _Unset(value))
+
+
+@dataclass(frozen=True)
+class _Mergeable:
+    """Settings that know which fields were left out, as those do not override an outer block's."""
+
+    _unset: frozenset[str] = field(default=frozenset(), repr=False, compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        own, unset = vars(self), set()
+        for name, marker in ((f.name, f.default) for f in fields(self)):
+            # `dataclasses.replace` passes every field on, together with the old `_unset`.
+            if isinstance(marker, _Unset) and (
+                own[name] is marker or (name in self._unset and own[name] == marker.default)
+            ):
+                own[name] = marker.default
+                unset.add(name)
+        own["_unset"] = frozenset(unset)
+
+    def _over(self, outer: Self) -> Self:
+        # A copy skips the checks. Each half has passed them, and a run must not fail here.
+        merged = copy.copy(self)
+        vars(merged).update({name: vars(outer)[name] for name in self._unset})
+        vars(merged)["_unset"] = self._unset & outer._unset
+        return merged
+
+
+@dataclass(frozen=True)
+class RoundWarning(_Mergeable):
+    """When and how the model is told that its tool rounds are running out.
+
+    It has an effect only together with `max_tool_rounds`. In both texts, `{remaining}` and
+    `{limit}` are filled in, and other braces stay as written.
+
+    Args:
+        remaining: The first warning comes when this many tool rounds are left. 0 turns it off.
+        text: What the first warning says.
+        final_warning: Whether to warn again when a single round is left.
+        final_warning_text: What that warning says.
+
+    Raises:
+        ValueError: If a field is invalid. The message names the field.
+
+    Example:
+        >>> @roundtrace.agent(max_tool_rounds=20, warn=roundtrace.RoundWarning(remaining=5))
+        ... def research(question): ...
+    """
+
+    remaining: int = _default(3)
+    text: str = _default(
+        "[Runtime notice] You have {remaining} of {limit} tool rounds left. "
+        "Use them for what matters most, then answer."
+    )
+    final_warning: bool = _default(True)
+    final_warning_text: str = _default(
+        "[Runtime notice] You have one tool round left. After it you must answer without tools."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("remaining", self.remaining, 0)
+        require_text("text", self.text)
+        _require_flag("final_warning", self.final_warning)
+        require_text("final_warning_text", self.final_warning_text)
+
+
+@dataclass(frozen=True)
+class RepeatGuard(_Mergeable):
+    """What happens when the model repeats a tool call with the same arguments.
+
+    Args:
+        notify_after: At this many identical calls, the model gets a notice. None turns it off.
+        escalate_after: At this many, it gets a stronger one. None turns it off.
+        refuse_failed_after: After this many failures in a row, `@tool` refuses to run the call.
+            None turns it off.
+        ignore: The names of tools that never count, such as pollers.
+
+    Raises:
+        ValueError: If a field is invalid. The message names the field.
+
+    Example:
+        >>> @roundtrace.agent(repeats=roundtrace.RepeatGuard(ignore=["job_status"]))
+        ... def support(ticket): ...
+    """
+
+    notify_after: int | None = _default(3)
+    escalate_after: int | None = _default(5)
+    refuse_failed_after: int | None = _default(4)
+    ignore: Collection[str] = _default(())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option, least in ("notify_after", 2), ("escalate_after", 2), ("refuse_failed_after", 1):
+            if getattr(self, option) is not None:
+                require_count(option, getattr(self, option), least)
+        if self._unset.isdisjoint(("notify_after", "escalate_after")):
+            notify, escalate = self.notify_after, self.escalate_after
+            in_order = notify is None or escalate is None or escalate > notify
+            _require(in_order, "escalate_after", f"above notify_after ({notify})", escalate)
+        names = (self.ignore,) if isinstance(self.ignore, str) else self.ignore
+        all_names = isinstance(names, Collection) and all(isinstance(n, str) for n in names)
+        _require(all_names, "ignore", "a collection of tool names", self.ignore)
+        object.__setattr__(self, "ignore", tuple(names))
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword options of `run()`, which `agent()` describes.
+
+    None is the same as leaving an option out. Each type carries the function that checks a value.
+    """
+
+    max_tool_rounds: Annotated[int | None, partial(require_count, least=1)]
+    warn: Annotated[RoundWarning | None, partial(_require_instance, RoundWarning)]
+    repeats: Annotated[RepeatGuard | None, partial(_require_instance, RepeatGuard)]
+    single_turn: Annotated[bool | None, _require_flag]
+    capture_content: Annotated[bool | Literal["full"] | None, _require_content_setting]
+    stream_usage: Annotated[bool | None, _require_flag]
+    conversation_id: Annotated[str | None, require_text]
+    on_round_started: Annotated[Listener | None, require_plain_function]
+    on_round_ended: Annotated[Listener | None, require_plain_function]
+
+
+class Options(RunOptions, total=False):
+    """The keyword options of `agent()` and `defaults()`: those of `run()`, and the name."""
+
+    name: Annotated[str | None, require_text]
+
+
+_DECLARED = get_type_hints(Options, include_extras=True)
+
+
+def checked(options: Mapping[str, Any]) -> Options:
+    """The options that were given. A bad one raises, naming the option."""
+    for option, value in options.items():
+        if option not in _DECLARED:
+            raise TypeError(f"unknown option {option!r}; the options are {', '.join(_DECLARED)}")
+        if value is not None:
+            _DECLARED[option].__metadata__[0](option, value)
+    return cast(Options, {option: value for option, value in options.items() if value is not None})
+
+
+def merged(outer: Mapping[str, Any], own: Mapping[str, Any]) -> Options:
+    """`own` wins, field by field, except that the smaller round limit does."""
+    options = {**outer, **own}
+    for option in outer.keys() & own.keys():
+        if option == "max_tool_rounds":
+            options[option] = min(outer[option], own[option])
+        elif isinstance(own[option], _Mergeable):
+            options[option] = own[option]._over(outer[option])
+    return cast(Options, options)

@@ -1,0 +1,1 @@
+"""Where telemetry goes, and how it is delivered before the process ends."""

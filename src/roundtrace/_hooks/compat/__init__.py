@@ -1,0 +1,1 @@
+"""Hooks that record nothing, but keep us working beside frameworks and other instrumentation."""

@@ -1,0 +1,1 @@
+"""Where each provider SDK is intercepted, one module for each."""

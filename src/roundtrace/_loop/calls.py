@@ -1,0 +1,36 @@
+"""A tool call, from the model's asking for it to its result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .conversations import Conversation
+
+FORGOTTEN = "[left out: too large]"
+"""Takes the place of arguments that the run no longer keeps."""
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """One tool call. The model asked for it, unless its `round_index` is -1."""
+
+    name: str
+    shown_name: str
+    """The name for spans, which is `_OTHER` if the real one might hold content."""
+    label: str
+    """The name for metric labels, which is `_OTHER` unless the application declared the tool."""
+    arguments: Any
+    asked_at: int
+    id: str | None = None
+    round_index: int = -1
+    conversation: Conversation | None = None
+    past_limit: bool = False
+    """The model asked for it although it had no tool rounds left."""
+    results_only: bool = False
+    """The provider would reject text beside its result."""
+    fills_schema: bool = False
+    """A side call forced it in order to get structured output. It counts for no guard."""
+    key: int | None = None
+    """The digest of its name and arguments; None if it does not count for the repeat guard."""
+    repeat_count: int | None = None
+    failed: bool = False
+    """Its failure has been counted, so the loop's own retries of it add no more."""

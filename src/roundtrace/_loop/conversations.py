@@ -1,0 +1,129 @@
+"""Tells a run's conversations apart: its main loop, loops beside that, and side calls.
+
+Unique call ids settle this by themselves. The rest of this module is for a conversation's first
+request, and for providers that give no ids or give the same ones again.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from roundtrace._base.history import History
+from roundtrace._base.records import Request
+from roundtrace._base.values import digest
+from roundtrace._formats.base import Format, view
+
+_CONVERSATIONS_KEPT = 64
+_HISTORIES_KEPT = 8
+
+
+def _opening(format_: Format, messages: Sequence[Any]) -> int:
+    """A digest of the first message that is not an instruction, however that is spelled."""
+    for message in messages:
+        if view(message).get("role") not in ("system", "developer"):
+            return digest(format_.message(message)) or 0
+    return 0
+
+
+class Conversation:
+    """One line of requests, each of which carries on from the reply to the one before."""
+
+    def __init__(self, format_: Format, request: Request) -> None:
+        self.format = format_
+        self.batch: Batch | None = None
+        """The latest results, until a request has carried them."""
+        self.results_seen: dict[str, int] = {}
+        """How many messages of results it has had with each call id, or tool name."""
+        self.knows_limit = False
+        """Whether the model has been told in text that no tool rounds are left."""
+        self.history = History()
+        """Kept only where call ids cannot tell a new result from an old one."""
+        self.continued_by(request)
+
+    def continued_by(self, request: Request) -> None:
+        self.request: Request | None = request
+        self._opening: int | None = None
+
+    @property
+    def opening(self) -> int | None:
+        if self._opening is None and self.request:
+            self._opening = _opening(self.format, self.request.messages)
+        return self._opening
+
+    def let_go(self) -> None:
+        """Keep only a digest of the first message, as the conversation has probably ended."""
+        self._opening, self.request, self.history = self.opening, None, History()
+
+    def already_sent(self, messages: Sequence[Any], index: int) -> bool:
+        """Whether `messages[index]` was in the last request, so that it answers nothing new."""
+        sent = self.history.objects
+        if index >= len(sent):
+            return False
+        if any(messages[0] is earlier for earlier in sent):  # The caller keeps its objects.
+            return messages[index] is sent[index]
+        return self.history.shared_with(messages) > index
+
+
+@dataclass(slots=True, eq=False)
+class Anchor:
+    """The message that holds the last result of a batch. A guard's text is attached to it."""
+
+    conversation: Conversation
+    key: str
+    """The result's call id or, without one, the tool's name."""
+    ordinal: int
+    """Which of the conversation's messages with this key it is, as keys can repeat."""
+    index: int
+    """Where the message was last seen. The caller may trim or reorder the history."""
+
+
+class Batch(NamedTuple):
+    """The results that one request brings for the calls of a reply."""
+
+    anchor: Anchor
+    round_index: int
+    results_only: bool
+    """The provider would reject text beside these results."""
+
+
+@dataclass(slots=True)
+class Placement:
+    """Where a request stands in its run."""
+
+    format: Format
+    request: Request
+    """As the caller made it, without the guards' changes."""
+    conversation: Conversation | None = None
+    is_side_call: bool = False
+    """A tool made the request for itself, while the loop waits for that tool's result."""
+    is_manual: bool = False
+    """The request is a `run.round(...)`, which we cannot read or change."""
+    defiances: int | None = None
+    """None below the round limit. At it, how often the model had already asked for tools there."""
+    calls_registered: int = 0
+    """How many of the reply's calls the ledger has. A stream brings them one by one."""
+
+
+class Conversations:
+    """The conversations of a run that have had a tool round."""
+
+    def __init__(self) -> None:
+        self.recent: deque[Conversation] = deque(maxlen=_CONVERSATIONS_KEPT)
+        """The latest first."""
+
+    def remember(self, conversation: Conversation) -> None:
+        if not self.recent or self.recent[0] is not conversation:
+            if conversation in self.recent:
+                self.recent.remove(conversation)
+            self.recent.appendleft(conversation)
+            if len(self.recent) > _HISTORIES_KEPT:
+                self.recent[_HISTORIES_KEPT].let_go()
+
+    def begun_like(self, format_: Format, request: Request) -> Conversation | None:
+        candidates = [known for known in self.recent if known.format is format_]
+        # A request whose history the server holds does not carry its own beginning.
+        if not candidates or request.server_held:
+            return next(iter(candidates), None)
+        opening = _opening(format_, request.messages)
+        return next((known for known in candidates if known.opening == opening), None)

@@ -1,0 +1,120 @@
+"""Text that the guards have sent, kept so that every later request repeats it exactly.
+
+A provider's prompt cache, and Claude's signed thinking, both depend on earlier text not changing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from roundtrace._base.history import snapshot
+from roundtrace._formats.base import Format, GuardText
+
+from .conversations import Anchor, Conversation
+
+# Requests of other conversations come in between, and a history may be cut for a single request.
+_ABSENCES_TO_LET_GO = 8
+_ABSENCES_TO_FORGET = 16
+
+
+def _key(format_: Format, message: Any) -> str | None:
+    results = format_.results(message)
+    return (results[-1].id or results[-1].name or "") if results else None
+
+
+@dataclass(slots=True, eq=False)
+class Edit:
+    """One piece of text, and the message that it goes with."""
+
+    anchor: Anchor
+    text: GuardText
+    apart: bool
+    """The text may follow the results, rather than having to stand inside the last one."""
+    replacement: Sequence[Any] = ()
+    """What goes out in place of the anchor's message."""
+    remembered: Any = None
+    """A snapshot of that message and its replacement, as others may change either in place."""
+    absences: int = 0
+    """How many requests in a row have not had the message."""
+    own_absences: int = 0
+    """How many of those requests were its own conversation's."""
+
+    def still_fits(self, messages: Sequence[Any]) -> bool:
+        anchor = self.anchor
+        return (
+            anchor.index < len(messages)
+            and [messages[anchor.index], self.replacement] == self.remembered
+            and anchor.conversation.results_seen[anchor.key] == anchor.ordinal
+        )
+
+    def may_return(self, requester: Conversation | None) -> bool:
+        """Note a request that lacks the message. False once the history has lost it for good."""
+        self.absences += 1
+        self.own_absences += requester is self.anchor.conversation
+        if self.absences >= _ABSENCES_TO_LET_GO:
+            self.replacement, self.remembered = (), None
+        return self.own_absences < _ABSENCES_TO_FORGET
+
+
+def anchor_at(conversation: Conversation, messages: Sequence[Any], index: int) -> Anchor:
+    """Note a new batch of results, whose last message is at `index`."""
+    keys, seen = [], conversation.results_seen
+    for at in range(index, -1, -1):
+        if (key := _key(conversation.format, messages[at])) is None:
+            break
+        keys.append(key)
+        seen[key] = seen.get(key, 0) + 1
+    return Anchor(conversation, keys[0], seen[keys[0]], index)
+
+
+class _Finder:
+    """Finds anchors in one request's messages."""
+
+    def __init__(self, format_: Format, messages: Sequence[Any]) -> None:
+        self.format, self.messages = format_, messages
+        self._positions: dict[str | None, list[int]] = {}
+
+    def finds(self, anchor: Anchor) -> bool:
+        """Whether the anchor is there. If so, its index is brought up to date."""
+        # The history may have lost its start, so messages with one key are counted from its end.
+        later = anchor.conversation.results_seen[anchor.key] - anchor.ordinal
+        in_place = not later and anchor.index < len(self.messages)
+        if in_place and _key(self.format, self.messages[anchor.index]) == anchor.key:
+            return True
+        if not self._positions:
+            for index, message in enumerate(self.messages):
+                self._positions.setdefault(_key(self.format, message), []).append(index)
+        if later >= len(indexes := self._positions.get(anchor.key, ())):
+            return False
+        anchor.index = indexes[-1 - later]
+        return True
+
+
+def locate(format_: Format, anchor: Anchor, messages: Sequence[Any]) -> bool:
+    """Whether the anchor is in `messages`. If so, its index is brought up to date."""
+    return _Finder(format_, messages).finds(anchor)
+
+
+def apply(
+    format_: Format, edits: Sequence[Edit], messages: Sequence[Any]
+) -> tuple[list[Any], list[Edit]]:
+    """A copy of `messages` with the edits whose anchors are in it, and those edits."""
+    finder, replacements = _Finder(format_, messages), {}
+    applied = [edit for edit in edits if edit.still_fits(messages) or _redo(edit, finder)]
+    for edit in applied:
+        replacements[edit.anchor.index] = edit.replacement
+        edit.absences = edit.own_absences = 0
+    edited = list(messages)
+    # Going backwards, an insertion cannot move a message that is still to be replaced.
+    for index in sorted(replacements, reverse=True):
+        edited[index : index + 1] = replacements[index]
+    return edited, applied
+
+
+def _redo(edit: Edit, finder: _Finder) -> bool:
+    if not finder.finds(edit.anchor):
+        return False
+    message = finder.messages[edit.anchor.index]
+    edit.replacement = finder.format.attach(message, edit.text, apart=edit.apart)
+    edit.remembered = snapshot([message, edit.replacement], trust_objects=False)
+    return True

@@ -1,0 +1,96 @@
+"""Finds the model's call that a decorated tool is running, from the arguments it was given."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from roundtrace._base.values import Unreadable, digest, simplified
+from roundtrace._guards.repeats import identity
+
+from .calls import FORGOTTEN, Call
+
+_JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
+
+
+def first_unchanged(
+    calls: Iterable[Call], given: Mapping[str, Any], latest_round: int
+) -> Call | None:
+    """Of the calls whose arguments all reached the tool unchanged, the fullest and latest."""
+    best, best_rank = None, (-1, -1)
+    for call in calls:
+        if _given_as_asked(call.arguments, given):
+            rank = len(call.arguments), call.round_index
+            if rank == (len(given), latest_round):  # No other call can be better.
+                return call
+            if rank > best_rank:
+                best, best_rank = call, rank
+    return best
+
+
+def closest(calls: Mapping[Call, bool], given: Mapping[str, Any]) -> Call | None:
+    """The call that fits best after a loop's conversions. `calls` says which have not run yet."""
+
+    def score(call: Call) -> int:
+        if call.arguments is FORGOTTEN:  # Only the digest is left to compare.
+            return 2 * len(given) if call.key == identity(call.name, given) else 0
+        return _agreement(call.arguments, given)
+
+    ranks = {call: (score(call), is_new, call.round_index) for call, is_new in calls.items()}
+    best = max(ranks, key=ranks.__getitem__, default=None)
+    if best is None or ranks[best][0] < 0:
+        return None
+    tied = [call for call, rank in ranks.items() if rank == ranks[best]]
+    if any(call.key != best.key for call in tied):
+        for call in tied:
+            call.key = None  # The match is a guess, and no refusal may rest on a guess.
+    return best
+
+
+def _as_json(given: Any) -> Any:
+    return given if type(given) in _JSON_TYPES else simplified(given, to_compare=True)
+
+
+def _same(asked: Any, given: Any) -> bool:
+    """Whether `given` is what a framework would make of `asked`, the model's JSON."""
+    try:
+        given = _as_json(given)
+    except Unreadable:
+        return False
+    if type(given) is dict:
+        return type(asked) is dict and len(asked) == len(given) and _given_as_asked(asked, given)
+    if type(given) is list:
+        return type(asked) is list and len(asked) == len(given) and all(map(_same, asked, given))
+    return type(given) in _JSON_TYPES and type(asked) in _JSON_TYPES and bool(asked == given)
+
+
+def _given_as_asked(asked: Any, given: Mapping[str, Any]) -> bool:
+    """The model's arguments are all there, unchanged; a framework may have added its context."""
+    if type(asked) is not dict or not asked:
+        return type(asked) is dict and not given
+    return all(name in given and _same(value, given[name]) for name, value in asked.items())
+
+
+def _agreement(asked: Any, given: Mapping[str, Any]) -> int:
+    """Positive as the arguments agree, negative as they contradict, after a loop's conversions."""
+    if not isinstance(asked, Mapping):
+        return int(any(_same(asked, value) for value in given.values()))
+    score = 0
+    for name, value in given.items():
+        if _same(asked, value):  # The tool takes all its arguments as one object.
+            score += 2 * len(asked)
+        elif name in asked and digest(value) is not None:
+            score += 2 if _same(asked[name], value) else _likeness(asked[name], value)
+    return score
+
+
+def _likeness(asked: Any, given: Any) -> int:
+    """For values that differ. Text is often trimmed, cased, parsed, or made a full path."""
+    if isinstance(asked, (Mapping, list)) or asked is None:
+        return 0  # The framework may have filled in defaults.
+    converted = _as_json(given)
+    if type(converted) in (dict, list):  # The loop may have split or parsed the model's text.
+        parts = converted.values() if type(converted) is dict else converted
+        return 1 if any(type(part) is str and part in str(asked) for part in parts) else -2
+    first, second = (str(value).strip().casefold() for value in (asked, converted))
+    if first == second:
+        return 2
+    return 1 if first and second and (first in second or second in first) else -2

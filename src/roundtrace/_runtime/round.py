@@ -1,0 +1,159 @@
+"""The span and the metrics of one round."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from roundtrace._base.errors import error_type
+from roundtrace._base.records import (
+    GuardEvent,
+    RefusalReason,
+    Reply,
+    Request,
+    RoundInfo,
+    RoundOutcome,
+)
+from roundtrace._base.safety import contained
+from roundtrace._formats.base import Format
+from roundtrace._pricing import cost_of, price_list
+from roundtrace._telemetry import content, names, spans
+from roundtrace._telemetry.backend import RunTelemetry
+from roundtrace._telemetry.metrics import RoundFigures
+
+
+class Round:
+    """One provider call. Whoever sends it sets `read` and the times, and has the run end it."""
+
+    def __init__(
+        self, telemetry: RunTelemetry, index: int, request: Request, parent: Context
+    ) -> None:
+        self.index = index
+        self.request = request
+        self.read: Callable[[], Reply] = Reply
+        """Gives the reply as far as it has arrived."""
+        self.idle = False
+        """The caller holds the reply unread, and may never come back for it."""
+        self.started_at = self.active_at = time.time_ns()
+        self.first_output_at: int | None = None
+        self.finished_at: int | None = None
+        """When a stream's finish reason came. The caller may run tools before it reads on."""
+        self.ended = False
+        self._telemetry = telemetry
+        self._parent_span = trace.get_current_span(parent)
+
+        name = f"{request.operation} {request.model}" if request.model else request.operation
+        attributes = spans.request_attributes(request, telemetry.attributes, index)
+        self.span = spans.start_span(
+            telemetry, name, parent, attributes, self.started_at, trace.SpanKind.CLIENT
+        )
+        self.context = trace.set_span_in_context(self.span, parent)
+        self.with_content = telemetry.with_content and self.span.is_recording()
+        price_list.start_loading()
+
+    def report(self, events: Sequence[GuardEvent]) -> None:
+        spans.report_guard_events(self.span, self._telemetry, events)
+
+    def capture_request(
+        self, log: content.ConversationLog, format_: Format, messages: Sequence[Any]
+    ) -> None:
+        instructions = format_.instructions(self.request.instructions)
+        definitions = format_.definitions(self.request.tools)
+        attributes = log.request_attributes(messages, format_.message, instructions, definitions)
+        self.span.set_attributes(attributes)
+
+    def info(self) -> RoundInfo:
+        request = self.request
+        return RoundInfo(
+            self._telemetry.agent, self.index, request.endpoint.provider, request.model
+        )
+
+    def final_info(
+        self, reply: Reply, figures: RoundFigures, error: BaseException | None
+    ) -> RoundInfo:
+        return replace(
+            self.info(),
+            outcome=figures.outcome,
+            response_model=reply.model,
+            usage=reply.usage,
+            cost=figures.cost,
+            seconds=figures.seconds,
+            tool_calls=reply.tool_names(),
+            refusal_reason=reply.refusal,
+            error=error,
+        )
+
+    def end_span(self) -> None:
+        spans.end_span(self.span, self.active_at)
+
+    def peek(self) -> Reply:
+        with contained("reading a reply"):
+            return self.read()
+        return Reply(complete=True)
+
+    def conclude(
+        self, error: BaseException | None, refusal: RefusalReason | None, *, abandoned: bool
+    ) -> tuple[Reply, RoundFigures]:
+        """Work out how the round ended. Nothing is recorded yet, as another thread may be first."""
+        reply, request, failure, cost = self.peek(), self.request, None, None
+        if error is not None:
+            failure, reply.refusal = error_type(error), reply.refusal or refusal
+        else:
+            self.active_at = self.finished_at or self.active_at
+            if reply.error_code or not (reply.complete or abandoned):
+                failure = reply.error_code or "incomplete_reply"
+        with contained("pricing a round"):
+            cost = cost_of(request, reply)
+        first_output = self.first_output_at
+        return reply, RoundFigures(
+            (
+                self._telemetry.agent,
+                request.operation,
+                request.endpoint,
+                request.model,
+                reply.model,
+            ),
+            _outcome(reply, failure),
+            refusal=reply.refusal,
+            error_type=failure,
+            usage=reply.usage,
+            usage_details=reply.usage_details,
+            cost=cost,
+            seconds=spans.seconds(self.started_at, self.active_at),
+            first_chunk_seconds=first_output and spans.seconds(self.started_at, first_output),
+        )
+
+    def record(
+        self,
+        reply: Reply,
+        figures: RoundFigures,
+        tool_names: list[str],
+        error: BaseException | None,
+    ) -> None:
+        span, instruments = self.span, self._telemetry.backend.instruments
+        instruments.later(instruments.round_ended, figures, self.context)
+        if not span.is_recording():
+            return
+        attributes = spans.reply_attributes(reply, figures, tool_names)
+        if spans.parent_holds_usage(self._parent_span, span):
+            attributes = spans.with_usage_renamed(attributes)
+        span.set_attributes(attributes)
+        if figures.error_type:
+            spans.mark_failed(span, figures.error_type, error, with_content=self.with_content)
+        if self.with_content and (output := content.output_messages(reply.output())):
+            span.set_attribute(names.OUTPUT_MESSAGES, output)
+
+
+def _outcome(reply: Reply, failure: str | None) -> RoundOutcome:
+    if reply.refusal:
+        return "refusal"
+    if reply.truncated:
+        return "truncated"
+    if failure:
+        return "error"
+    if not reply.complete:
+        return "cancelled"
+    return "tool_calls" if reply.tool_calls else "answer"

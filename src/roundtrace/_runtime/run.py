@@ -1,0 +1,316 @@
+"""The one owner of a run's lock, its parent, its open rounds and its totals."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from opentelemetry import context as otel
+from opentelemetry import trace
+
+from roundtrace._base.errors import RoundLimitExceeded, ToolRefused, error_type, is_interruption
+from roundtrace._base.options import Listener, Options
+from roundtrace._base.records import RefusalReason, Reply, RoundInfo, ToolOutcome, ToolResult
+from roundtrace._base.safety import after_drop, contained, report_fault
+from roundtrace._export.router import router
+from roundtrace._loop.conversations import Placement
+from roundtrace._loop.loop import Loop
+from roundtrace._telemetry.backend import Backend, RunTelemetry, run_telemetry
+from roundtrace._telemetry.content import ConversationLog
+from roundtrace._telemetry.metrics import RoundFigures
+
+from .round import Round
+from .run_span import RunSpan
+from .tool_span import ToolSpan
+from .totals import Totals
+
+CallListener = Callable[[Listener, RoundInfo, "RunState", otel.Context], None]
+
+_Value = TypeVar("_Value")
+_runs: WeakSet["RunState"] = WeakSet()
+
+
+class RunState:
+    """One call of an agent. Its methods take the lock, ask the loop, and record the answer.
+
+    A run *returns* when the agent's function does. It *closes* when its last round has ended too,
+    which is later if the function returned an unread stream.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        parent: "RunState | None",
+        call_listener: CallListener,
+        after: "RunState | None" = None,
+    ) -> None:
+        """With `after`, it has no span, and only records the work that outlives that run."""
+        backend = after.telemetry.backend if after and not after._is_inherited else router.current()
+        self.options = options
+        self.telemetry: RunTelemetry = run_telemetry(options, backend)
+        self.queued_rounds: dict[str, Round] = {}
+        """Rounds that go on in the provider's background, by the id of their reply."""
+        self.public: Any = None
+        """The `Run` that users see."""
+        self.returned_at: int | None = None
+        """From then on, new work gets none of the run's settings."""
+        # Re-entrant, because the garbage collector can end a dropped stream's round at any point.
+        self._lock = threading.RLock()
+        self._parent, self._call_listener = parent, call_listener
+        self._loop = Loop(options, with_content=self.telemetry.with_content)
+        self._open_rounds: dict[Round, Placement] = {}
+        self._totals = Totals()
+        self._content_log: ConversationLog | None = None
+        if self.telemetry.with_content:
+            self._content_log = ConversationLog(full=options.get("capture_content") == "full")
+        self._late_work: RunState | None = None
+        self._is_inherited: bool = False
+        """The run belongs to the process that this one was forked from."""
+        self._span: RunSpan | None = None
+        """None once the run has closed."""
+        self._last_round_ended_at = 0
+        if after is None:
+            self._span = RunSpan(self.telemetry, otel.get_current())
+            self.context: otel.Context = self._span.context
+        else:
+            self.context, self.public = after.context, after.public
+            self.returned_at, self._totals.rounds = after.returned_at, after._totals.rounds
+            self._late_work = self
+            self._loop.close(0)
+        _runs.add(self)
+
+    def for_new_work(self) -> "RunState":
+        """The run that records a call which starts now.
+
+        A task, thread or forked process that outlives the run may be doing somebody else's work.
+        Its calls stay in the trace, but get none of the run's settings.
+        """
+        if self.returned_at is None:
+            return self
+        with self._lock:
+            if self._late_work is None:
+                options = Options(name=self.telemetry.agent, capture_content=False)
+                self._late_work = RunState(options, None, self._call_listener, after=self)
+            return self._late_work
+
+    def ask(self, question: Callable[[Loop, int], _Value]) -> _Value:
+        """Call `question` with the up-to-date loop and the time. Record what the loop infers."""
+        with self._lock:
+            # A loop may run a tool, or send its next request, before its stream has ended.
+            for round_, placement in list(self._open_rounds.items()):
+                if round_.first_output_at is not None and not round_.ended:
+                    asked_at = round_.finished_at or round_.active_at
+                    self._loop.after_reply(placement, round_.peek(), round_.index, asked_at)
+            try:
+                return question(self._loop, time.time_ns())
+            finally:
+                self._record_inferred_calls()
+
+    def read(self, reader: Callable[[Totals, list[Round]], _Value]) -> _Value:
+        """Call `reader` with the totals, and with the rounds that these do not hold yet."""
+        with self._lock:
+            return reader(self._totals, [r for r in self._open_rounds if not r.ended])
+
+    def steer(self, placement: Placement, results: Sequence[ToolResult] = ()) -> dict[str, Any]:
+        """The guards' changes to a request's body. Only `RoundLimitExceeded` gets out."""
+        changes: dict[str, Any] = {}
+        try:
+            changes = self.ask(lambda loop, now: loop.before_request(placement, now, results))
+            # A nested run may reuse an outer run's messages, so it must repeat that run's text too.
+            run: RunState | None = self
+            while run is not None and not placement.is_manual:
+                if run._loop.has_guards:
+                    key = placement.format.messages_key
+                    with run._lock:
+                        messages = changes.get(key, placement.request.messages)
+                        if edited := run._loop.with_sent_text(placement, messages):
+                            changes[key] = edited
+                run = run._parent
+        except RoundLimitExceeded:
+            raise
+        except Exception as error:
+            report_fault("applying the guards", error)
+        return changes
+
+    def open_round(self, placement: Placement, changes: Mapping[str, Any]) -> Round:
+        request, format_ = placement.request, placement.format
+        with self._lock:
+            round_ = Round(self.telemetry, self._totals.rounds, request, self._parent_context())
+            self._totals.rounds += 1
+            self._open_rounds[round_] = placement
+            with contained("starting a round"):
+                round_.report(self._loop.take_events())
+                if self._content_log and round_.with_content:
+                    messages = changes.get(format_.messages_key, request.messages)
+                    round_.capture_request(self._content_log, format_, messages)
+        if listener := self.options.get("on_round_started"):
+            self._call_listener(listener, round_.info(), self, round_.context)
+        return round_
+
+    def _parent_context(self) -> otel.Context:
+        """The caller's own current span if it has one, so that its structure shows."""
+        context = otel.get_current()
+        if context is self.context or trace.get_current_span(context).get_span_context().is_valid:
+            return context
+        return self.context
+
+    def end_round(
+        self,
+        round_: Round,
+        error: BaseException | None = None,
+        refusal: RefusalReason | None = None,
+    ) -> None:
+        """The call returned or raised `error`, or its stream ran out. Only the first end counts."""
+        if not round_.ended:
+            round_.active_at = time.time_ns()
+            interrupted = error is not None and is_interruption(error)
+            self._end_round(round_, None if interrupted else error, refusal, abandoned=interrupted)
+
+    def abandon(self, round_: Round) -> None:
+        """The caller closed or dropped the reply. The round ends at its last activity."""
+        if not round_.ended:
+            after_drop(lambda: self._end_round(round_, None, None, abandoned=True))
+
+    def _end_round(
+        self,
+        round_: Round,
+        error: BaseException | None,
+        refusal: RefusalReason | None,
+        *,
+        abandoned: bool,
+    ) -> None:
+        reply, figures = round_.conclude(error, refusal, abandoned=abandoned)
+        with self._lock:
+            if round_.ended:
+                return
+            round_.ended, round_.read = True, lambda: reply
+            self._count_round(round_, reply, figures, error)
+        try:
+            round_.end_span()
+            if listener := self.options.get("on_round_ended"):
+                info = round_.final_info(reply, figures, error)
+                self._call_listener(listener, info, self, round_.context)
+        finally:
+            with self._lock:
+                del self._open_rounds[round_]
+            self._close_if_done()
+
+    def _count_round(
+        self, round_: Round, reply: Reply, figures: RoundFigures, error: BaseException | None
+    ) -> None:
+        placement = self._open_rounds[round_]
+        self._totals.add(round_.index, figures, was_rejected=error is not None and not reply.id)
+        self._last_round_ended_at = max(self._last_round_ended_at, round_.active_at)
+        with contained("recording a round"):
+            if placement.is_manual:
+                self._loop.end_manual_round(reply)
+                round_.report(self._loop.take_events())
+            round_.record(reply, figures, self._loop.shown_names(placement, reply), error)
+        with contained("reading tool calls"):
+            if reply.complete and not reply.error_code:
+                self._loop.after_reply(placement, reply, round_.index, round_.active_at)
+                self._record_inferred_calls()
+        # The failure of a stream that the agent returned is the run's failure too.
+        is_waiting = self.returned_at and self._span and not self._span.error_type
+        if is_waiting and self._span and figures.outcome == "error" and figures.error_type:
+            self._span.fail(figures.error_type, error)
+
+    def start_tool(
+        self, name: str, arguments: Mapping[str, Any], after_round: int
+    ) -> tuple[ToolSpan, ToolRefused | str | None]:
+        """A decorated tool's span, and the refusal to give in place of running the tool."""
+        call, objection, refusal = self.ask(
+            lambda loop, now: loop.admit_tool(name, arguments, after_round, now)
+        )
+        parent = self._parent_context()
+        span = ToolSpan(self.telemetry, call, call.arguments, parent, objection, inferred=False)
+        if refusal is not None:
+            self.end_tool(span, "refused")
+        return span, refusal
+
+    def end_tool(
+        self,
+        span: ToolSpan,
+        outcome: ToolOutcome,
+        result: Any = None,
+        error: BaseException | None = None,
+    ) -> None:
+        with contained("counting a tool's outcome"), self._lock:
+            self._loop.tool_finished(span.call, outcome, error)
+        span.end(outcome, result, error, time.time_ns())
+
+    def _record_inferred_calls(self) -> None:
+        for call, arguments, outcome, result, at, objection in self._loop.take_inferred_calls():
+            span = ToolSpan(self.telemetry, call, arguments, self.context, objection, inferred=True)
+            span.end(outcome, result, None, at)
+
+    def end(self, error: BaseException | None) -> None:
+        """The agent's function has returned or raised."""
+        if isinstance(error, GeneratorExit):
+            after_drop(lambda: self._end(error))
+        else:
+            self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
+        with self._lock:
+            if self.returned_at is not None or self._span is None:
+                return
+            self.returned_at = time.time_ns()
+            if error is not None and is_interruption(error):
+                self._span.cancelled = True
+            elif error is not None:
+                self._span.fail(error_type(error), error)
+            open_rounds, queued = list(self._open_rounds), list(self.queued_rounds.values())
+        for round_ in open_rounds:
+            # After a failure nobody will read a stream, and a finished one has no more to give.
+            if round_.idle and (error is not None or round_ in queued or round_.peek().complete):
+                self.abandon(round_)
+        self._close_if_done()
+
+    def _close_if_done(self) -> None:
+        with self._lock:
+            if self.returned_at is None or self._open_rounds:
+                return
+            ended_at = max(self.returned_at, self._last_round_ended_at)
+            span, self._span, self._content_log = self._span, None, None
+            self.queued_rounds.clear()
+            if span is not None:
+                with contained("recording a run"):
+                    summary = self._loop.close(ended_at)
+                    self._record_inferred_calls()
+                    span.record(summary, self._totals, self._loop.take_events(), ended_at)
+        if span is not None:
+            span.end(ended_at)
+        if self._parent is None:
+            with contained("flushing"):
+                router.outermost_run_ended()
+
+
+def waits_for_a_stream(backend: Backend) -> bool:
+    """Whether a run on this backend has returned, and is kept open by an unread stream."""
+    runs = (run for run in list(_runs) if run.telemetry.backend is backend)
+    return any(run.returned_at and run._open_rounds for run in runs)
+
+
+def _end_open_runs() -> None:
+    """The process is ending, so its open runs and rounds end as cancelled."""
+    for run in list(_runs):
+        if not run._is_inherited:
+            run.end(GeneratorExit())
+            for round_ in list(run._open_rounds):
+                run.abandon(round_)
+
+
+def _leave_the_runs_to_the_parent() -> None:
+    """A forked child cannot tell when a run returns, nor whose work it is given."""
+    for run in list(_runs):
+        run._lock, run._is_inherited = threading.RLock(), True
+        run._span = run._late_work = None
+        run.returned_at = run.returned_at or time.time_ns()
+
+
+router.before_exit.append(_end_open_runs)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_runs_to_the_parent)

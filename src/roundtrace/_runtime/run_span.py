@@ -1,0 +1,66 @@
+"""The span and the metrics of one run."""
+
+import time
+from collections.abc import Sequence
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from roundtrace._base.records import GuardEvent, RunOutcome
+from roundtrace._base.safety import contained
+from roundtrace._loop.loop import Summary
+from roundtrace._telemetry import names, spans
+from roundtrace._telemetry.backend import RunTelemetry
+
+from .totals import Totals
+
+
+class RunSpan:
+    """Starts when the agent is called, and ends after its last round."""
+
+    def __init__(self, telemetry: RunTelemetry, parent: Context) -> None:
+        self.cancelled = False
+        self.error_type: str | None = None
+        self._telemetry, self._started_at = telemetry, time.time_ns()
+        attributes = {names.OPERATION: "invoke_agent", **telemetry.attributes}
+        name = f"invoke_agent {telemetry.agent}"
+        self._span = spans.start_span(telemetry, name, parent, attributes, self._started_at)
+        self.context = trace.set_span_in_context(self._span, parent)
+
+    def fail(self, kind: str, error: BaseException | None) -> None:
+        self.error_type = kind
+        with contained("recording a run"):
+            spans.mark_failed(self._span, kind, error, with_content=self._telemetry.with_content)
+
+    def _outcome(self, summary: Summary) -> RunOutcome:
+        if self.error_type and not summary.limit_exceeded:
+            return "error"
+        if self.cancelled:
+            return "cancelled"
+        return "round_limit" if summary.limit_reached else "completed"
+
+    def record(
+        self, summary: Summary, totals: Totals, events: Sequence[GuardEvent], ended_at: int
+    ) -> None:
+        outcome = self._outcome(summary)
+        spans.report_guard_events(self._span, self._telemetry, events)
+        self._telemetry.backend.instruments.run_ended(
+            self._telemetry.agent,
+            outcome=outcome,
+            error_type=self.error_type,
+            seconds=spans.seconds(self._started_at, ended_at),
+            rounds=totals.rounds,
+            tool_calls=summary.tool_calls,
+            context=self.context,
+        )
+        self._span.set_attributes(
+            {
+                names.RUN_OUTCOME: outcome,
+                **totals.attributes(),
+                names.RUN_TOOL_REFUSALS: summary.tool_refusals,
+                names.RUN_REPEAT_NOTICES: summary.repeat_notices,
+            }
+        )
+
+    def end(self, at: int) -> None:
+        spans.end_span(self._span, at)

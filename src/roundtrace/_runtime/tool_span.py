@@ -1,0 +1,81 @@
+"""The span and the metrics of one tool call."""
+
+import time
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from roundtrace._base.errors import error_type
+from roundtrace._base.records import GuardEvent, ToolOutcome, short
+from roundtrace._base.safety import contained
+from roundtrace._loop.calls import Call
+from roundtrace._loop.tool_names import has_safe_id
+from roundtrace._telemetry import content, names, spans
+from roundtrace._telemetry.backend import RunTelemetry
+from roundtrace._telemetry.metrics import NO_EXEMPLAR
+
+
+class ToolSpan:
+    """One execution of a decorated tool or, if `inferred`, the gap in which another tool ran."""
+
+    def __init__(
+        self,
+        telemetry: RunTelemetry,
+        call: Call,
+        arguments: Any,
+        parent: Context,
+        objection: GuardEvent | None,
+        *,
+        inferred: bool,
+    ) -> None:
+        self.call = call
+        self._telemetry, self._inferred = telemetry, inferred
+        self._started_at = call.asked_at if inferred else time.time_ns()
+        attributes = {
+            names.OPERATION: "execute_tool",
+            names.TOOL_TYPE: "function",
+            **telemetry.attributes,
+            names.TOOL_NAME: call.shown_name,
+            names.TOOL_INFERRED: inferred,
+        }
+        if call.id and (telemetry.with_content or has_safe_id(call)):
+            attributes[names.TOOL_CALL_ID] = short(call.id)
+        if call.repeat_count:
+            attributes[names.TOOL_REPEAT_COUNT] = call.repeat_count
+        name = f"execute_tool {call.shown_name}"
+        self._span = spans.start_span(telemetry, name, parent, attributes, self._started_at)
+        # No code runs inside an inferred span, and its duration is too rough for an exemplar.
+        self.context = NO_EXEMPLAR if inferred else trace.set_span_in_context(self._span, parent)
+        self._capture(names.TOOL_ARGUMENTS, arguments)
+        if objection:
+            spans.report_guard_events(self._span, telemetry, [objection])
+
+    def _capture(self, attribute: str, value: Any) -> None:
+        if self._telemetry.with_content and self._span.is_recording():
+            with contained("capturing a tool's content"):
+                self._span.set_attribute(attribute, content.tool_value(value))
+
+    def end(
+        self, outcome: ToolOutcome, result: Any, error: BaseException | None, ended_at: int
+    ) -> None:
+        span, telemetry, failure = self._span, self._telemetry, None
+        with contained("recording a tool call"):
+            if outcome == "error":
+                failure = "tool_error" if error is None else error_type(error)
+            telemetry.backend.instruments.later(
+                telemetry.backend.instruments.tool_ended,
+                telemetry.agent,
+                self.call.label,
+                outcome,
+                self._inferred,
+                failure,
+                spans.seconds(self._started_at, ended_at),
+                self.context,
+            )
+            span.set_attribute(names.TOOL_OUTCOME, outcome)
+            if failure:
+                spans.mark_failed(span, failure, error, with_content=telemetry.with_content)
+            elif result is not None:
+                self._capture(names.TOOL_RESULT, result)
+        spans.end_span(span, max(ended_at, self._started_at))
