@@ -29,7 +29,9 @@ def short(value: Any) -> str | None:
     """A name or an id, cut to a safe length and to text that OTLP can encode."""
     if not isinstance(value, str):
         return None
-    return value[:_LONGEST_NAME].encode(errors="replace").decode() or None
+    if len(value) > _LONGEST_NAME or not value.isascii() or type(value) is not str:
+        return value[:_LONGEST_NAME].encode(errors="replace").decode() or None
+    return value or None
 
 
 @dataclass(frozen=True, slots=True)

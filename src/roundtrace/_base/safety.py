@@ -87,7 +87,11 @@ class _Catcher:
 
 @cache
 def contained(task: str) -> _Catcher:
-    """Swallow and log an `Exception`. It goes around our code, never around the user's call."""
+    """Swallow and log an `Exception`. It goes around our code, never around the user's call.
+
+    It costs a third of a microsecond, so the small functions that every round calls several times
+    use `try` and `report_fault` directly.
+    """
     return _Catcher(task)
 
 

@@ -244,7 +244,9 @@ class _ConverseFold(Fold):
     def add(self, chunk: Any) -> None:
         event = view(chunk)
         if change := view(event.get("contentBlockDelta")):
-            self._take_delta(count(change.get("contentBlockIndex")), view(change.get("delta")))
+            delta = view(change.get("delta"))
+            if "text" not in delta or self.keep_text or not self.has_output:
+                self._take_delta(count(change.get("contentBlockIndex")), delta)
         elif start := view(event.get("contentBlockStart")):
             self._blocks[count(start.get("contentBlockIndex"))] = _Block(view(start.get("start")))
             self.has_output = self.has_output or bool(start.get("start"))

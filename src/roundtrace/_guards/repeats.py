@@ -31,7 +31,8 @@ def parse_arguments(arguments: Any) -> Any:
 
 def identity(name: str, arguments: Any) -> int | None:
     """A digest of a call's name and parsed arguments; None if they are not JSON data."""
-    return digest([name, arguments])
+    of_arguments = digest(arguments)
+    return of_arguments and (hash((name, of_arguments)) or 1)
 
 
 class RepeatTracker:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from roundtrace._base.records import Endpoint
-from roundtrace._base.safety import contained
+from roundtrace._base.safety import contained, report_fault
 from roundtrace._formats.base import Fields, Format
 from roundtrace._loop.conversations import Placement
 from roundtrace._runtime.context import Frame, Scope
@@ -80,10 +80,10 @@ def begin(
 
     Raises only `RoundLimitExceeded`. There is no exchange if the call is not a round.
     """
-    request, exchange = None, None
-    with contained("reading a request"):
-        request = format_.request(body, endpoint)
-    if request is None:
+    try:
+        request, exchange = format_.request(body, endpoint), None
+    except Exception as fault:
+        report_fault("reading a request", fault)
         return None, {}
     request.editable, placement = editable, Placement(format_, request)
     changes = run.steer(placement)

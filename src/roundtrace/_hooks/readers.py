@@ -49,16 +49,15 @@ class Chunks(Reader):
         self.skim = self.fold.skim  # type: ignore[method-assign]
 
     def read(self, item: Any) -> bool:
+        fold, round_ = self.fold, self._round
         try:
-            if self.fold.add(item):
+            if fold.add(item):
                 return not self._exchange.hides_usage
         except Exception as fault:
             report_fault("reading a chunk", fault)
-        if self._round.first_output_at is None and self.fold.has_output:
-            self._round.first_output_at = self._round.active_at
-        self._round.finished_at = (
-            (self._round.finished_at or self._round.active_at) if self.fold.finished else None
-        )
+        if round_.first_output_at is None and fold.has_output:
+            round_.first_output_at = round_.active_at
+        round_.finished_at = (round_.finished_at or round_.active_at) if fold.finished else None
         return True
 
     def flush(self) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from roundtrace._base.safety import contained
+from roundtrace._base.safety import report_fault
 from roundtrace._pricing import price_list
 from roundtrace._runtime.context import current_frame
 from roundtrace._runtime.run import RunState
@@ -22,10 +22,12 @@ Intercept = Callable[[RunState, tuple[Any, ...], dict[str, Any]], Outgoing]
 
 
 def _followed(follow: Follow, exchange: Exchange, result: Any) -> Any:
-    with contained("watching a reply"):
+    try:
         return follow(exchange, result) or result
-    exchange.abandon()
-    return result
+    except Exception as fault:
+        report_fault("watching a reply", fault)
+        exchange.abandon()
+        return result
 
 
 def sending(intercept: Intercept, follow: Follow) -> Callable[[Method], Method]:

@@ -58,7 +58,7 @@ class Ledger:
         self._argument_sizes: dict[Call, int] = {}
         self._kept_arguments = 0
 
-    def expect_result(self, call: Call) -> Sequence[Closed]:
+    def expect_result(self, call: Call) -> Closed | None:
         """Open a call. That closes the oldest one if there are too many."""
         self._open[call] = self._unclaimed[call] = None
         self._open_in.setdefault(call.conversation, {})[call] = None
@@ -78,7 +78,7 @@ class Ledger:
             self._kept_arguments -= self._argument_sizes.pop(oldest)
             oldest.arguments = FORGOTTEN
         too_many = len(self._open) > MAX_OPEN_CALLS
-        return [self._close(next(iter(self._open)), None)] if too_many else ()
+        return self._close(next(iter(self._open)), None) if too_many else None
 
     def claim(self, name: str, arguments: Mapping[str, Any], after_round: int) -> Call | None:
         """The model's call that a decorated tool is now running, if there is one.

@@ -16,6 +16,8 @@ from .ledger import Closed, Ledger
 from .policy import Admission, Policy
 from .tool_names import ToolNames
 
+_UNANSWERED = ToolResult()
+
 
 class InferredCall(NamedTuple):
     """A call that no decorated tool ran. All that we know of it is what the messages say."""
@@ -129,7 +131,8 @@ class Loop:
             self._tool_calls += 1
             if not fills_schema:
                 self._policy.count_call(call)
-            self._finish(self._ledger.expect_result(call), at)
+            if oldest := self._ledger.expect_result(call):
+                self._finish([oldest], at)
         if conversation.request and not self._ledger.ids_are_unique:
             history = conversation.history
             history.remember(request.messages, history.shared_with(request.messages))
@@ -163,7 +166,7 @@ class Loop:
             if not claimed:
                 # A call that is never answered may be no tool at all, but a structured answer.
                 call.past_limit &= result is not None
-                _, failed, output, _ = result or ToolResult()
+                _, failed, output, _ = result or _UNANSWERED
                 outcome: ToolOutcome = "unknown" if failed is None else "error" if failed else "ok"
                 event = self._policy.admit(call, can_refuse=False).event
                 self.tool_finished(call, outcome)

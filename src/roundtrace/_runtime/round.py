@@ -17,7 +17,7 @@ from roundtrace._base.records import (
     RoundInfo,
     RoundOutcome,
 )
-from roundtrace._base.safety import contained
+from roundtrace._base.safety import contained, report_fault
 from roundtrace._formats.base import Format
 from roundtrace._pricing import cost_of, price_list
 from roundtrace._telemetry import content, names, spans
@@ -29,7 +29,12 @@ class Round:
     """One provider call. Whoever sends it sets `read` and the times, and has the run end it."""
 
     def __init__(
-        self, telemetry: RunTelemetry, index: int, request: Request, parent: Context
+        self,
+        telemetry: RunTelemetry,
+        index: int,
+        request: Request,
+        parent: Context,
+        of_run: Context,
     ) -> None:
         self.index = index
         self.request = request
@@ -43,7 +48,6 @@ class Round:
         """When a stream's finish reason came. The caller may run tools before it reads on."""
         self.ended = False
         self._telemetry = telemetry
-        self._parent_span = trace.get_current_span(parent)
 
         name = f"{request.operation} {request.model}" if request.model else request.operation
         attributes = spans.request_attributes(request, telemetry.attributes, index)
@@ -52,18 +56,23 @@ class Round:
         )
         self.context = trace.set_span_in_context(self.span, parent)
         self.with_content = telemetry.with_content and self.span.is_recording()
+        self._parent_holds_usage = parent is not of_run and spans.parent_holds_usage(
+            trace.get_current_span(parent), self.span
+        )
         price_list.start_loading()
 
     def report(self, events: Sequence[GuardEvent]) -> None:
-        spans.report_guard_events(self.span, self._telemetry, events)
+        with contained("recording guard events"):
+            spans.report_guard_events(self.span, self._telemetry, events)
 
     def capture_request(
         self, log: content.ConversationLog, format_: Format, messages: Sequence[Any]
     ) -> None:
-        instructions = format_.instructions(self.request.instructions)
-        definitions = format_.definitions(self.request.tools)
-        attributes = log.request_attributes(messages, format_.message, instructions, definitions)
-        self.span.set_attributes(attributes)
+        with contained("capturing a request"):
+            instructions = format_.instructions(self.request.instructions)
+            tools = format_.definitions(self.request.tools)
+            attributes = log.request_attributes(messages, format_.message, instructions, tools)
+            self.span.set_attributes(attributes)
 
     def info(self) -> RoundInfo:
         request = self.request
@@ -86,13 +95,12 @@ class Round:
             error=error,
         )
 
-    def end_span(self) -> None:
-        spans.end_span(self.span, self.active_at)
-
     def peek(self) -> Reply:
-        with contained("reading a reply"):
+        try:
             return self.read()
-        return Reply(complete=True)
+        except Exception as fault:
+            report_fault("reading a reply", fault)
+            return Reply(complete=True)
 
     def conclude(
         self, error: BaseException | None, refusal: RefusalReason | None, *, abandoned: bool
@@ -138,7 +146,7 @@ class Round:
         if not span.is_recording():
             return
         attributes = spans.reply_attributes(reply, figures, tool_names)
-        if spans.parent_holds_usage(self._parent_span, span):
+        if self._parent_holds_usage:
             attributes = spans.with_usage_renamed(attributes)
         span.set_attributes(attributes)
         if figures.error_type:

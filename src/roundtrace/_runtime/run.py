@@ -20,6 +20,7 @@ from roundtrace._loop.loop import Loop
 from roundtrace._telemetry.backend import Backend, RunTelemetry, run_telemetry
 from roundtrace._telemetry.content import ConversationLog
 from roundtrace._telemetry.metrics import RoundFigures
+from roundtrace._telemetry.spans import end_span
 
 from .round import Round
 from .run_span import RunSpan
@@ -137,14 +138,15 @@ class RunState:
     def open_round(self, placement: Placement, changes: Mapping[str, Any]) -> Round:
         request, format_ = placement.request, placement.format
         with self._lock:
-            round_ = Round(self.telemetry, self._totals.rounds, request, self._parent_context())
+            parent = self._parent_context()
+            round_ = Round(self.telemetry, self._totals.rounds, request, parent, self.context)
             self._totals.rounds += 1
             self._open_rounds[round_] = placement
-            with contained("starting a round"):
-                round_.report(self._loop.take_events())
-                if self._content_log and round_.with_content:
-                    messages = changes.get(format_.messages_key, request.messages)
-                    round_.capture_request(self._content_log, format_, messages)
+            if events := self._loop.take_events():
+                round_.report(events)
+            if self._content_log and round_.with_content:
+                messages = changes.get(format_.messages_key, request.messages)
+                round_.capture_request(self._content_log, format_, messages)
         if listener := self.options.get("on_round_started"):
             self._call_listener(listener, round_.info(), self, round_.context)
         return round_
@@ -188,14 +190,15 @@ class RunState:
             round_.ended, round_.read = True, lambda: reply
             self._count_round(round_, reply, figures, error)
         try:
-            round_.end_span()
+            end_span(round_.span, round_.active_at)
             if listener := self.options.get("on_round_ended"):
                 info = round_.final_info(reply, figures, error)
                 self._call_listener(listener, info, self, round_.context)
         finally:
             with self._lock:
                 del self._open_rounds[round_]
-            self._close_if_done()
+            if self.returned_at:
+                self._close_if_done()
 
     def _count_round(
         self, round_: Round, reply: Reply, figures: RoundFigures, error: BaseException | None
@@ -213,8 +216,7 @@ class RunState:
                 self._loop.after_reply(placement, reply, round_.index, round_.active_at)
                 self._record_inferred_calls()
         # The failure of a stream that the agent returned is the run's failure too.
-        is_waiting = self.returned_at and self._span and not self._span.error_type
-        if is_waiting and self._span and figures.outcome == "error" and figures.error_type:
+        if figures.outcome == "error" and self.returned_at and self._span:
             self._span.fail(figures.error_type, error)
 
     def start_tool(
@@ -225,7 +227,7 @@ class RunState:
             lambda loop, now: loop.admit_tool(name, arguments, after_round, now)
         )
         parent = self._parent_context()
-        span = ToolSpan(self.telemetry, call, call.arguments, parent, objection, inferred=False)
+        span = ToolSpan(self.telemetry, call, call.arguments, parent, objection)
         if refusal is not None:
             self.end_tool(span, "refused")
         return span, refusal
@@ -243,7 +245,7 @@ class RunState:
 
     def _record_inferred_calls(self) -> None:
         for call, arguments, outcome, result, at, objection in self._loop.take_inferred_calls():
-            span = ToolSpan(self.telemetry, call, arguments, self.context, objection, inferred=True)
+            span = ToolSpan(self.telemetry, call, arguments, self.context, objection, outcome)
             span.end(outcome, result, None, at)
 
     def end(self, error: BaseException | None) -> None:

@@ -27,7 +27,10 @@ class RunSpan:
         self._span = spans.start_span(telemetry, name, parent, attributes, self._started_at)
         self.context = trace.set_span_in_context(self._span, parent)
 
-    def fail(self, kind: str, error: BaseException | None) -> None:
+    def fail(self, kind: str | None, error: BaseException | None) -> None:
+        """Only the first failure counts."""
+        if self.error_type or not kind:
+            return
         self.error_type = kind
         with contained("recording a run"):
             spans.mark_failed(self._span, kind, error, with_content=self._telemetry.with_content)

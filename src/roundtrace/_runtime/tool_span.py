@@ -17,7 +17,7 @@ from roundtrace._telemetry.metrics import NO_EXEMPLAR
 
 
 class ToolSpan:
-    """One execution of a decorated tool or, if `inferred`, the gap in which another tool ran."""
+    """One execution of a decorated tool or, for an inferred call, the gap in which it ran."""
 
     def __init__(
         self,
@@ -26,11 +26,10 @@ class ToolSpan:
         arguments: Any,
         parent: Context,
         objection: GuardEvent | None,
-        *,
-        inferred: bool,
+        inferred_outcome: ToolOutcome | None = None,
     ) -> None:
-        self.call = call
-        self._telemetry, self._inferred = telemetry, inferred
+        self.call, self._telemetry = call, telemetry
+        self._inferred = inferred = inferred_outcome is not None
         self._started_at = call.asked_at if inferred else time.time_ns()
         attributes = {
             names.OPERATION: "execute_tool",
@@ -39,6 +38,8 @@ class ToolSpan:
             names.TOOL_NAME: call.shown_name,
             names.TOOL_INFERRED: inferred,
         }
+        if inferred:  # Setting an attribute later costs the SDK several microseconds.
+            attributes[names.TOOL_OUTCOME] = inferred_outcome
         if call.id and (telemetry.with_content or has_safe_id(call)):
             attributes[names.TOOL_CALL_ID] = short(call.id)
         if call.repeat_count:
@@ -47,14 +48,12 @@ class ToolSpan:
         self._span = spans.start_span(telemetry, name, parent, attributes, self._started_at)
         # No code runs inside an inferred span, and its duration is too rough for an exemplar.
         self.context = NO_EXEMPLAR if inferred else trace.set_span_in_context(self._span, parent)
-        self._capture(names.TOOL_ARGUMENTS, arguments)
+        self._with_content = telemetry.with_content and self._span.is_recording()
+        if self._with_content:
+            with contained("capturing a tool's arguments"):
+                self._span.set_attribute(names.TOOL_ARGUMENTS, content.tool_value(arguments))
         if objection:
             spans.report_guard_events(self._span, telemetry, [objection])
-
-    def _capture(self, attribute: str, value: Any) -> None:
-        if self._telemetry.with_content and self._span.is_recording():
-            with contained("capturing a tool's content"):
-                self._span.set_attribute(attribute, content.tool_value(value))
 
     def end(
         self, outcome: ToolOutcome, result: Any, error: BaseException | None, ended_at: int
@@ -73,9 +72,10 @@ class ToolSpan:
                 spans.seconds(self._started_at, ended_at),
                 self.context,
             )
-            span.set_attribute(names.TOOL_OUTCOME, outcome)
+            if not self._inferred:
+                span.set_attribute(names.TOOL_OUTCOME, outcome)
             if failure:
                 spans.mark_failed(span, failure, error, with_content=telemetry.with_content)
-            elif result is not None:
-                self._capture(names.TOOL_RESULT, result)
+            elif self._with_content and result is not None:
+                span.set_attribute(names.TOOL_RESULT, content.tool_value(result))
         spans.end_span(span, max(ended_at, self._started_at))

@@ -24,7 +24,7 @@ from roundtrace._base.records import (
     RoundOutcome,
     Usage,
 )
-from roundtrace._base.safety import LOCKING_MODULES, contained
+from roundtrace._base.safety import LOCKING_MODULES, report_fault
 
 from . import names
 from .names import Metric
@@ -147,8 +147,10 @@ class Instruments:
                 count, figures = self._waiting.popleft()
             except IndexError:
                 return
-            with contained("recording metrics"):
+            try:
                 count(*figures)
+            except Exception as fault:
+                report_fault("recording metrics", fault)
 
     def _new_round_series(
         self,

@@ -14,7 +14,7 @@ from opentelemetry.trace import (
 
 from roundtrace._base.errors import error_type
 from roundtrace._base.records import GuardEvent, Reply, Request
-from roundtrace._base.safety import contained
+from roundtrace._base.safety import report_fault
 
 from . import content, names
 from .backend import RunTelemetry
@@ -34,16 +34,20 @@ def start_span(
     kind: SpanKind = SpanKind.INTERNAL,
 ) -> Span:
     """A span, or a stand-in if a sampler or a processor fails: the guards work without one."""
-    with contained("starting a span"):
+    try:
         return telemetry.backend.tracer.start_span(
             name, parent, kind, attributes, start_time=started_at
         )
-    return NonRecordingSpan(get_current_span(parent).get_span_context())
+    except Exception as fault:
+        report_fault("starting a span", fault)
+        return NonRecordingSpan(get_current_span(parent).get_span_context())
 
 
 def end_span(span: Span, ended_at: int) -> None:
-    with contained("ending a span"):
+    try:
         span.end(ended_at)
+    except Exception as fault:
+        report_fault("ending a span", fault)
 
 
 def seconds(started_at: int, ended_at: int) -> float:
