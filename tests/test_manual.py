@@ -1,6 +1,9 @@
 """`run.round(...)`, for any other provider."""
 
 import asyncio
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from support.shared import needs_schemas, validate_content
@@ -131,3 +134,23 @@ def test_a_manual_loop_gets_the_same_guards(asks, captured):
         assert told[0][0] is None
         assert "3 of 4" in told[1][0]
         assert "3 times" in told[3][0]
+
+
+def test_usage_does_not_go_backwards_while_a_round_ends(captured):
+    def read_from_another_thread(*_):
+        readings.append(reader.submit(lambda: run.usage.input_tokens))
+        wait(readings[-1:], timeout=0.002)  # It may have to wait for the run's lock.
+
+    readings = []
+    with (
+        ThreadPoolExecutor(1) as reader,
+        roundtrace.run("steady") as run,
+        run.round(provider="acme") as round_,
+    ):
+        sys.setprofile(read_from_another_thread)
+        try:
+            round_.finish(usage=Usage(100, 1))
+        finally:
+            sys.setprofile(None)
+    seen = (reading.result() for reading in readings)
+    assert [tokens for tokens, _ in itertools.groupby(seen)] == [None, 100]
