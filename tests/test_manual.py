@@ -154,3 +154,12 @@ def test_usage_does_not_go_backwards_while_a_round_ends(captured):
             sys.setprofile(None)
     seen = (reading.result() for reading in readings)
     assert [tokens for tokens, _ in itertools.groupby(seen)] == [None, 100]
+
+
+def test_reading_tools_allowed_does_not_change_the_outcome(captured):
+    with roundtrace.run("watched", max_tool_rounds=1) as run:
+        with run.round(provider="acme") as round_:
+            round_.finish(tool_calls=[ToolCall("search")])
+        assert not run.tools_allowed
+    assert captured.runs[0].attributes["roundtrace.run.outcome"] == "completed"
+    assert not captured.events

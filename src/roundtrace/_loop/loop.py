@@ -54,6 +54,7 @@ class Loop:
         self._inferred: list[InferredCall] = []
         self._manual_rounds: set[int] = set()
         """The rounds of `run.round` whose tool calls the next such round answers."""
+        self._caller_knows_limit = False
         self._tool_calls = 0
         self._closed = False
 
@@ -178,7 +179,7 @@ class Loop:
     def end_manual_round(self, reply: Reply) -> None:
         """The loop may ask for the text and the limit before a round or inside it, no later."""
         if self._policy.at_limit:
-            self._policy.report_limit("not_asked_for")
+            self._policy.report_limit(None if self._caller_knows_limit else "not_asked_for")
         if reply.tool_calls:
             self._policy.take_text("not_asked_for")
 
@@ -187,8 +188,7 @@ class Loop:
         return self._policy.take_text().joined()
 
     def tools_allowed(self) -> bool:
-        if self._policy.at_limit:
-            self._policy.report_limit(None)
+        self._caller_knows_limit |= self._policy.at_limit
         return not self._policy.at_limit
 
     def attach_notices(self, history: list[Any], now: int) -> list[Any]:
