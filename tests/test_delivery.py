@@ -406,3 +406,36 @@ def newest_part(request):
 
     last = max((i for i, message in enumerate(request.history) if is_models(message)), default=-1)
     return json.dumps(request.history[last + 1 :])
+
+
+def crash(limit):
+    raise KeyError("unrelated")
+
+
+def wrap(limit):
+    raise RuntimeError("stopped") from limit
+
+
+def quote(limit):
+    raise RuntimeError(f"the call failed: {limit}")
+
+
+def group(limit):
+    raise ExceptionGroup("tasks", [limit])
+
+
+@pytest.mark.parametrize(
+    ("handler", "outcome"),
+    [(crash, "error"), (wrap, "round_limit"), (quote, "round_limit"), (group, "round_limit")],
+)
+def test_a_crash_after_a_caught_limit_is_an_error(handler, outcome, model, clients, captured):
+    model.plays(calling())
+    with (
+        pytest.raises((KeyError, RuntimeError, ExceptionGroup)),
+        roundtrace.run("unruly", max_tool_rounds=1),
+    ):
+        try:
+            clients.run(make_loop(clients, "chat").run(lambda *_: "found"))
+        except roundtrace.RoundLimitExceeded as limit:
+            handler(limit)
+    assert captured.runs[0].attributes["roundtrace.run.outcome"] == outcome

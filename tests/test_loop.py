@@ -50,7 +50,7 @@ def test_a_run_that_is_noticed_warned_refused_and_stopped():
         (["round_limit"], 3, {"tool_choice": "none"}, plain),
         ([], 3, {"tool_choice": "none"}, plain),
     ]
-    assert loop.close(at=99) == Summary(14, 4, 1, limit_reached=True, limit_exceeded=True)
+    assert loop.close(at=99) == Summary(14, 4, 1, limit_reached=True)
     assert [(c.call.id, c.call.asked_at, c.ended_at) for c in loop.take_inferred_calls()] == [
         (f"s{index}", 10 * index + 1, 10 * index + 10) for index in range(7)
     ]

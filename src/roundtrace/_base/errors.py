@@ -73,6 +73,19 @@ def is_interruption(error: BaseException) -> bool:
     )
 
 
+def is_limit(error: BaseException | None) -> bool:
+    """Whether `error` is a limit's exception, or a framework's wrapper around that.
+
+    An error that was merely raised while the limit was being handled is a failure of its own.
+    """
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_limit, error.exceptions))
+    if error is None or isinstance(error, RoundLimitExceeded):
+        return error is not None
+    earlier = error.__cause__ or error.__context__
+    return is_limit(earlier) and (earlier is error.__cause__ or str(earlier) in str(error))
+
+
 def error_type(error: BaseException) -> str:
     """The value of `error.type`: the class with its package, or bare for a built-in."""
     package = type(error).__module__.partition(".")[0]

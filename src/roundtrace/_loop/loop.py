@@ -37,7 +37,6 @@ class Summary(NamedTuple):
     tool_refusals: int
     repeat_notices: int
     limit_reached: bool
-    limit_exceeded: bool
 
 
 class Loop:
@@ -225,7 +224,7 @@ class Loop:
         policy.take_text("run_ended")
         self._delivery.close()
         counts = self._tool_calls, policy.refusal_count, policy.notice_count
-        return Summary(*counts, policy.limit_reached, policy.limit_exceeded)
+        return Summary(*counts, policy.limit_reached)
 
 
 def _is_unfinished(arguments: Any) -> bool:

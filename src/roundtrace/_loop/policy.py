@@ -56,7 +56,6 @@ class Policy:
         self.notice_count = 0
         self.refusal_count = 0
         self.limit_reached = False
-        self.limit_exceeded = False
         self._last_raised: dict[int, RaisedFailure] = {}
         self._notices: list[Notice] = []
         self._warning: rounds.WarningKind | None = None
@@ -71,7 +70,6 @@ class Policy:
         if self.budget is None or not self.budget.forbids_tools:
             return False
         if self.budget.exceeded:
-            self.limit_exceeded = True
             raise RoundLimitExceeded(
                 f"the model kept asking for tools past max_tool_rounds={self.budget.limit}"
             )

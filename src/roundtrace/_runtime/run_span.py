@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from roundtrace._base.errors import is_limit
 from roundtrace._base.records import GuardEvent, RunOutcome
 from roundtrace._base.safety import contained
 from roundtrace._loop.loop import Summary
@@ -19,7 +20,7 @@ class RunSpan:
     """Starts when the agent is called, and ends after its last round."""
 
     def __init__(self, telemetry: RunTelemetry, parent: Context) -> None:
-        self.cancelled = False
+        self.cancelled = self._stopped_by_a_limit = False
         self.error_type: str | None = None
         self._telemetry, self._started_at = telemetry, time.time_ns()
         attributes = {names.OPERATION: "invoke_agent", **telemetry.attributes}
@@ -34,9 +35,10 @@ class RunSpan:
         self.error_type = kind
         with contained("recording a run"):
             spans.mark_failed(self._span, kind, error, with_content=self._telemetry.with_content)
+            self._stopped_by_a_limit = is_limit(error)
 
     def _outcome(self, summary: Summary) -> RunOutcome:
-        if self.error_type and not summary.limit_exceeded:
+        if self.error_type and not (self._stopped_by_a_limit and summary.limit_reached):
             return "error"
         if self.cancelled:
             return "cancelled"
