@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import pickle
 
 import pytest
@@ -115,3 +116,11 @@ def test_the_smaller_round_limit_wins(outer, own, expected, captured):
 def test_a_copy_of_settings_remembers_what_was_given(clone, captured):
     with roundtrace.defaults(warn=RoundWarning(remaining=7)):
         assert told(2, warn=clone(RoundWarning(text="own")), max_tool_rounds=9) == [None, "own"]
+
+
+def test_dataclasses_replace_keeps_what_was_left_out(captured):
+    guard = dataclasses.replace(RepeatGuard(notify_after=6), ignore=["poll"])
+    assert guard == RepeatGuard(notify_after=6, ignore=["poll"])
+    own = dataclasses.replace(RoundWarning(final_warning=False), text="own")
+    with roundtrace.defaults(warn=RoundWarning(remaining=7)):
+        assert told(2, warn=own, max_tool_rounds=9) == [None, "own"]
