@@ -212,3 +212,19 @@ def test_content_is_json_text_and_its_escapes_count_against_the_limit(captured):
     text = captured._exporter.get_finished_spans()[0].attributes["gen_ai.tool.call.result"]
     assert json.loads(text, parse_constant=pytest.fail)["nan"] == "nan"
     assert len(text) < 2 * 256 * 1024
+
+
+@pytest.mark.parametrize(
+    "beside", [{"content": "b"}, {"tool_calls": [{"index": 0, "function": {"arguments": "{}"}}]}]
+)
+def test_reasoning_in_a_chunk_with_other_output_is_kept(beside, model, clients, captured):
+    call = {"index": 0, "id": "call", "function": {"name": "search", "arguments": ""}}
+    deltas = [
+        {"content": "a", "reasoning_content": "1", "tool_calls": [call]},
+        {"reasoning_content": "2", **beside},
+    ]
+    model.plays(Turn(body=[{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]))
+    with roundtrace.run("thinking", capture_content=True):
+        list(clients.get("openai").chat.completions.create(model="m", messages=[], stream=True))
+    (message,) = captured.rounds[0].attributes["gen_ai.output.messages"]
+    assert message["parts"][0] == {"type": "reasoning", "content": "12"}

@@ -258,15 +258,16 @@ class _ChatFold(Fold):
             delta = choice["delta"].__dict__
             if choice["finish_reason"] or choice["index"] or own["usage"] or delta["refusal"]:
                 return False
+            # The SDK has no field for reasoning, so that arrives as an extra.
+            extras = choice["delta"].__pydantic_extra__
+            if extras and self.keep_text and any(extras.values()):
+                return False
             if delta["tool_calls"]:
                 return not delta["content"] and self._choices[0].skim_arguments(
                     *delta["tool_calls"]
                 )
             if self._skips_text:
-                if delta["content"]:
-                    return True
-                # The SDK has no field for reasoning, so that arrives as an extra.
-                return bool(choice["delta"].__pydantic_extra__) and not delta["function_call"]
+                return bool(delta["content"] or extras) and not delta["function_call"]
             if type(delta["content"]) is str and delta["content"]:
                 self._choices[0].texts["content"].append(delta["content"])
                 return True
