@@ -386,3 +386,12 @@ def test_a_call_whose_large_arguments_were_let_go_is_still_matched(model, client
         for index in 1, 0, 2:
             write(texts[index])
     assert ids_and_outcomes(captured) == [(f"call_{index}_0", "ok") for index in (1, 0, 2)]
+
+
+def test_a_helper_between_two_tools_does_not_free_a_siblings_id(captured):
+    search = roundtrace.tool(lambda: "found", name="search")
+    outer = roundtrace.tool(roundtrace.tool(lambda: search(), name="helper"), name="outer")  # noqa: PLW0108
+    with roundtrace.run("helpers") as run:
+        ask_for(run, ("outer", {}), ("search", {}))
+        outer(), search()
+    assert [call_id for call_id, _ in ids_and_outcomes(captured)] == ["id0", None, None, "id1"]

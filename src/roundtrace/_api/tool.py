@@ -40,7 +40,9 @@ class Tool:
             arguments = self._named(args, kwargs)
             span, refusal = run.start_tool(self._name, arguments, frame.tool_of_round)
             if refusal is None:
-                return _Execution(run, span, span.call.round_index, self._failed)
+                # A helper that the model did not ask for is still inside its caller's round.
+                of_round = max(span.call.round_index, frame.tool_of_round)
+                return _Execution(run, span, of_round, self._failed)
         if isinstance(refusal, ToolRefused):
             raise refusal
         return refusal
