@@ -89,6 +89,28 @@ def test_traces_only_is_normal_and_a_rejected_span_is_not(name, receiver):
     assert "rejected" in done.stdout + done.stderr
 
 
+def test_doctor_with_an_endpoint_for_traces_alone(receiver):
+    output = command(
+        "doctor", env={"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{receiver.url}/v1/traces"}
+    )
+    assert "only for traces" in output.stdout
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"OTEL_SDK_DISABLED": "true"},
+        {"OTEL_TRACES_EXPORTER": "none"},
+        {"OTEL_TRACES_SAMPLER": "always_off"},
+    ],
+    ids=str,
+)
+def test_the_demo_claims_no_export_that_did_not_happen(setting, receiver):
+    receiver.unknown_signals = ["traces", "metrics"]
+    done = command("demo", env=receiver.env | setting, check=False)
+    assert (done.returncode, "Exported" in done.stdout) == (1, False)
+
+
 def test_doctor_on_a_refusing_endpoint_keeps_its_password_secret(receiver):
     receiver.status = 401
     endpoint = receiver.url.replace("//", "//user:hunter2@")

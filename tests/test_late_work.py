@@ -4,10 +4,13 @@ import asyncio
 import contextvars
 import copy
 import functools
+import gc
 import inspect
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from support.examples import provider_environment
@@ -232,3 +235,71 @@ def test_defaults_inside_a_generator_do_not_reach_its_reader(captured):
     for _ in steps():
         nested()
     assert conversations(captured) == [None, None, "inside"]
+
+
+@pytest.mark.parametrize("related", [True, False])
+def test_a_ban_on_content_where_a_generator_is_read_holds(related, captured):
+    @roundtrace.agent
+    def steps():
+        with roundtrace.current_run().round(provider="acme", input="PRIVATE"):
+            yield
+
+    with ExitStack() as outer:
+        outer.enter_context(roundtrace.defaults(capture_content=True, conversation_id="app"))
+        made = steps()
+        if not related:
+            outer.close()
+        with roundtrace.defaults(capture_content=False, conversation_id="patient"):
+            list(made)
+    assert conversations(captured) == ["patient" if related else "app"]
+    assert "PRIVATE" not in str(captured.spans)
+
+
+@pytest.mark.parametrize("had_run", [True, False])
+def test_a_task_that_outlives_a_block_outside_any_run(had_run, captured):
+    def job():
+        with roundtrace.run("job") as run, run.round(provider="acme", input="LATER") as round_:
+            round_.finish(tool_calls=[roundtrace.ToolCall("search")])
+            return run.tools_allowed
+
+    with ThreadPoolExecutor(1) as pool, roundtrace.defaults(conversation_id="program"):
+        go = threading.Event()
+        with roundtrace.defaults(**FIRST):
+            worker = contextvars.copy_context()
+            handed_over = pool.submit(lambda: (go.wait(), nested()))
+            if had_run:
+                nested()
+        assert not worker.run(job)
+        go.set(), handed_over.result()
+    assert conversations(captured)[-2:] == ["program" if had_run else "first", "first"]
+    assert ("LATER" in str(captured.spans)) != had_run
+
+
+def test_a_daemon_keeps_the_block_that_its_parent_left():
+    source = """
+        import os, sys, roundtrace
+        reader, writer = os.pipe()
+        with roundtrace.testing.capture() as captured, roundtrace.defaults(conversation_id="job"):
+            if os.fork():
+                sys.exit()
+            os.close(writer), os.read(reader, 1)
+            roundtrace.agent(lambda: 1)()
+        print(captured.runs[0].attributes["gen_ai.conversation.id"])
+    """
+    assert run_program(source).stdout == "job\n"
+
+
+def test_a_job_that_schedules_its_next_turn_keeps_no_earlier_turns(captured):
+    def turn():
+        def listener(_):
+            pass
+
+        with roundtrace.defaults(on_round_ended=listener), roundtrace.run("job") as run:
+            alive.extend([weakref.ref(run), weakref.ref(listener)])
+            return contextvars.copy_context()
+
+    alive, context = [], contextvars.copy_context()
+    for _ in range(20):
+        context = context.run(turn)
+    gc.collect()
+    assert sum(reference() is not None for reference in alive) <= 4

@@ -51,6 +51,39 @@ WORKERS = {
         KILLED,
         "",
     ),
+    "runs on a thread, and the main thread would go on": (
+        """
+        thread = threading.Thread(target=lambda: (work(), work()))
+        thread.start(), thread.join(), ready()
+        time.sleep(0.3), print("went on", flush=True), os._exit(0)
+        """,
+        KILLED,
+        "",
+    ),
+    "a default timeout for sockets": (
+        "import socket; socket.setdefaulttimeout(0.05); work(), work(), time.sleep(0.2), wait()",
+        KILLED,
+        "",
+    ),
+    "descriptors closed and used again": (
+        """
+        roundtrace.setup(), os.closerange(3, 1024)
+        copies = [os.dup(1) for _ in range(10)]
+        work(), work(), time.sleep(0.2), wait()
+        """,
+        KILLED,
+        "",
+    ),
+    "blocked, and then a fork": (
+        """
+        work(), work(), signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.fork() or os._exit(0)
+        assert signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM]) == {signal.SIGTERM}
+        wait()
+        """,
+        KILLED,
+        "",
+    ),
     "waiting in C": (
         """
         import ctypes
@@ -85,13 +118,14 @@ WORKERS = {
         """
         from signal import signal as set_handler
         def own(*arguments):
-            callable(earlier) and earlier(*arguments)
-            sys.exit(3)
+            if callable(earlier):
+                return earlier(*arguments)
+            set_handler(signal.SIGTERM, signal.SIG_DFL), signal.raise_signal(signal.SIGTERM)
         work(), work()
         earlier = set_handler(signal.SIGTERM, own)
         wait()
         """,
-        3,
+        KILLED,
         "",
     ),
     "a handler that ends by the default": (
@@ -156,6 +190,7 @@ WORKERS = {
 @pytest.mark.parametrize("kind", WORKERS)
 def test_a_plain_worker(kind, receiver):
     source, status, output = WORKERS[kind]
+    receiver.delay = 0.6 * ("would go on" in kind)
     assert terminated(source, receiver) == (status, output)
     assert sorted(span.name for span in receiver.spans) == ["chat"] * 2 + ["invoke_agent work"] * 2
     assert (receiver.total("roundtrace.runs"), receiver.total("roundtrace.rounds")) == (2, 2)

@@ -35,6 +35,10 @@ WORKERS = {
 from gevent import joinall, monkey, spawn; monkey.patch_all()
 from deployed import agent
 joinall([spawn(agent, str(n)) for n in range({runs})], raise_error=True)""",
+    "gevent, with real threads": """
+from gevent import monkey; monkey.patch_all(thread=False)
+from deployed import agent
+[agent(str(n)) for n in range({runs})]""",
     "process pool": """
 from deployed import agent; import multiprocessing
 pool = multiprocessing.get_context("fork").Pool(2)
@@ -90,7 +94,9 @@ def check_exact(runs, model, receiver):
 
 
 def cases(kinds):
-    with_grpc = [kind for kind in kinds if "gevent" in kind or kind in ("uvicorn", "process pool")]
+    with_grpc = [
+        kind for kind in kinds if kind.endswith("gevent") or kind in ("uvicorn", "process pool")
+    ]
     both = [(kind, "http") for kind in kinds] + [(kind, "grpc") for kind in with_grpc]
     return pytest.mark.parametrize(("kind", "receiver"), both, indirect=["receiver"])
 

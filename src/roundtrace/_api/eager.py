@@ -28,8 +28,10 @@ class _EagerFunction:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce_ex__(self, protocol: object) -> str:
-        return str(self.__qualname__)  # Like a function, it is pickled by name and never copied.
+    def __reduce_ex__(self, protocol: object) -> Any:
+        # `pickle` takes a function by its name. Others, such as dill, take a local one by value.
+        by_value = _EagerFunction, (self._function, self._keywords)
+        return by_value if "<locals>" in self.__qualname__ else self.__qualname__
 
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN_ATTRIBUTES:

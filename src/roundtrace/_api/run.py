@@ -10,7 +10,7 @@ from roundtrace._base.options import Options, RunOptions, checked, merged
 from roundtrace._base.records import ToolResult, Usage
 from roundtrace._base.safety import contained
 from roundtrace._runtime import context
-from roundtrace._runtime.defaults import Defaults, applied
+from roundtrace._runtime.defaults import Defaults, applied, for_a_run
 from roundtrace._runtime.run import RunState
 from roundtrace._runtime.totals import Totals
 
@@ -42,9 +42,7 @@ class Run:
         if self._started is not None:
             raise RuntimeError("a run can be entered once; call roundtrace.run(...) again")
         _hooks.install()
-        frame, outer = context.current_frame(), context.defaults_here()
-        if made_under is not None and made_under is not outer:
-            outer = Defaults(made_under.options, outer, ended=True)
+        frame, outer = context.current_frame(), for_a_run(context.defaults_here(), made_under)
         options = merged(outer.options, self._options) if outer else self._options
         parent = frame.run if frame and frame.run.returned_at is None else None
         state = self._started = RunState(options, parent, context.call_listener)
@@ -66,6 +64,7 @@ class Run:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._scope.__exit__()
+        del self._scope  # It refers to the run before, and a chain of jobs would keep them all.
         self._state.end(error)
 
     async def __aenter__(self) -> Self:

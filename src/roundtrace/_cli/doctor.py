@@ -6,7 +6,14 @@ import os
 import time
 import warnings
 
-from roundtrace._export.destination import Destination, Signal, destination, exporters_named
+from roundtrace._export.destination import (
+    Destination,
+    Signal,
+    destination,
+    exporters_named,
+    has_own_endpoint,
+    sdk_is_disabled,
+)
 from roundtrace._export.exporters import MetricSender
 from roundtrace._export.pipeline import Pipeline
 from roundtrace._export.router import application_providers
@@ -23,7 +30,7 @@ _Finding = tuple[bool, str]
 
 
 def _destination(signal: Signal, provider: object) -> Destination | _Finding:
-    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+    if sdk_is_disabled():
         return False, "nowhere: OTEL_SDK_DISABLED is true"
     if provider is not None:
         return True, f"the application's {type(provider).__name__}"
@@ -36,6 +43,8 @@ def _destination(signal: Signal, provider: object) -> Destination | _Finding:
         return True, "turned off"
     if to is None and "otlp" not in named:
         return False, f"nowhere: OTEL_{signal.upper()}_EXPORTER does not name otlp"
+    if to is None and signal == "metrics" and has_own_endpoint("traces"):
+        return True, "not sent, as there is an endpoint only for traces"
     return to or (False, "nowhere: set OTEL_EXPORTER_OTLP_ENDPOINT")
 
 
@@ -55,7 +64,7 @@ def _send_a_sample(destinations: dict[Signal, Destination | None]) -> dict[Signa
         sender = pipeline.spans if signal == "traces" else pipeline.metrics
         if sender is None:
             findings[signal] = False, f"NOT sent: {pipeline.bad_settings.get(signal)}"
-        elif isinstance(sender, MetricSender) and sender.stopped:
+        elif isinstance(sender, MetricSender) and sender.stopped_at:
             findings[signal] = True, "not taken, as this endpoint is for traces only"
         elif sender.delivered_at:
             findings[signal] = True, "accepted"

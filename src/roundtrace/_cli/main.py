@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from roundtrace._api.setup import flush, setup
 from roundtrace._base.version import VERSION
-from roundtrace._export.destination import destination
+from roundtrace._export.destination import destination, sdk_is_disabled
 
 
 def _share(value: str) -> float:
@@ -60,6 +60,8 @@ def _demo(arguments: argparse.Namespace) -> str | None:
     """Returns what went wrong, if anything did."""
     if importlib.util.find_spec("openai") is None:
         return "the demo needs the OpenAI SDK: install roundtrace with its [demo] extra"
+    if sdk_is_disabled():
+        return "the demo can record nothing while OTEL_SDK_DISABLED is true"
     if not arguments.traffic and (arguments.duration or arguments.refusal_rate is not None):
         return "--duration and --refusal-rate go with --traffic"
     try:

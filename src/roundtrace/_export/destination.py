@@ -39,6 +39,10 @@ def setting(signal: Signal, name: str) -> str:
     return own or variable(f"OTEL_EXPORTER_OTLP_{name}")
 
 
+def sdk_is_disabled() -> bool:
+    return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+
+
 def endpoint_is_set() -> bool:
     return any(
         variable(f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT") for signal in ("", "TRACES_", "METRICS_")

@@ -22,6 +22,7 @@ MAX_METRIC_POINTS = 2000
 
 _SPAN_BYTES = 2048
 _LOSS_LOG_SECONDS = 10
+_SECONDS_TO_ASK_AGAIN = 600
 _BACKLOG = 2048
 _SPANS_BETWEEN_PAUSES = 16
 _PAUSE_SECONDS = 0.0001
@@ -156,7 +157,8 @@ class MetricSender(MetricExporter):
         )
         self.problem: str | None = None
         """What went wrong with the latest export."""
-        self.stopped = False
+        self.stopped_at: float | None = None
+        """When the endpoint last turned out to take no metrics."""
         self.delivered_at = 0.0
         self._sender = sender
         self._may_take_only_traces = may_take_only_traces
@@ -166,13 +168,16 @@ class MetricSender(MetricExporter):
         self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any
     ) -> MetricExportResult:
         # A forked child would report its parent's totals again.
-        if self._process != os.getpid() or self.stopped:
+        if self._process != os.getpid():
             return MetricExportResult.SUCCESS
-        problem = None
+        # The refusal may have come from a proxy that was still starting, so we ask again, rarely.
+        if self.stopped_at and time.monotonic() - self.stopped_at < _SECONDS_TO_ASK_AGAIN:
+            return MetricExportResult.SUCCESS
+        problem = self.stopped_at = None
         for request in _requests(metrics_data):
             answer = self._sender.send(request)
             if answer.unknown_signal and not self.delivered_at and self._may_take_only_traces():
-                self.stopped = True
+                self.stopped_at = time.monotonic()
                 warn_once("the OTLP endpoint takes no metrics, so roundtrace sends it only traces")
                 break
             problem = problem or answer.problem
@@ -180,7 +185,7 @@ class MetricSender(MetricExporter):
                 break  # The other parts would each wait and fail too.
         if problem and problem != self.problem:
             warn(f"roundtrace could not deliver metrics: {problem}")
-        if not (problem or self.stopped):
+        if not (problem or self.stopped_at):
             self.delivered_at = time.monotonic()
         self.problem = problem
         return MetricExportResult.FAILURE if problem else MetricExportResult.SUCCESS

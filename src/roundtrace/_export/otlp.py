@@ -10,7 +10,6 @@ import importlib
 import importlib.metadata
 import logging
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -27,6 +26,7 @@ from opentelemetry.util.re import parse_env_headers
 from roundtrace._base.safety import warn_once
 
 from .destination import Destination, Signal, setting, variable
+from .greenlets import without_blocking_greenlets
 
 _EXPORTERS = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),
@@ -106,24 +106,6 @@ def _acceptance(response: Any) -> Answer:
     return Answer("the endpoint rejected them", rejected) if rejected > 0 else Answer()
 
 
-def _outside_gevents_loop(call: Callable[[], Any]) -> Any:
-    """gRPC waits in C, which under gevent would stop every greenlet of the program."""
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey is None or not monkey.is_module_patched("threading"):
-        return call()
-
-    def outcome() -> Any:
-        try:
-            return call()
-        except Exception as error:  # The pool would print it.
-            return error
-
-    result = sys.modules["gevent"].get_hub().threadpool.apply(outcome)
-    if isinstance(result, Exception):
-        raise result
-    return result
-
-
 class Sender:
     """One signal's exporter. Only one thread at a time may call `send`."""
 
@@ -189,7 +171,7 @@ class Sender:
 
     def _call(self, export: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
-            response = _outside_gevents_loop(partial(export, *args, **kwargs))
+            response = without_blocking_greenlets(partial(export, *args, **kwargs))
         except importlib.import_module("grpc").RpcError as error:
             status = error.code().name
             too_large = status == "RESOURCE_EXHAUSTED" and "larger than" in (error.details() or "")

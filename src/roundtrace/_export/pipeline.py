@@ -1,10 +1,10 @@
 """Providers of our own, for an application that has set none. They are never made global."""
 
 import os
-import queue
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -37,21 +37,23 @@ class _Flusher:
 
     def __init__(self, flush: Callable[[], object]) -> None:
         self._flush = flush
-        self._requests: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
+        self._requests: deque[threading.Event] = deque()
+        self._requested = threading.Event()
         threading.Thread(target=self._serve, name="roundtrace-flush", daemon=True).start()
 
     def request(self) -> threading.Event:
         done = threading.Event()
-        self._requests.put(done)
+        self._requests.append(done)
+        self._requested.set()
         return done
 
     def _serve(self) -> None:
-        while True:
-            waiting = [self._requests.get()]
-            while not self._requests.empty():
-                waiting.append(self._requests.get())
-            with contained("flushing"):
-                self._flush()
+        while self._requested.wait():
+            self._requested.clear()
+            waiting = [self._requests.popleft() for _ in range(len(self._requests))]
+            if waiting:
+                with contained("flushing"):
+                    self._flush()
             for done in waiting:
                 done.set()
 
@@ -118,6 +120,7 @@ class Pipeline:
         self._flushers: dict[Signal, _Flusher] = {}
         self._lost_when_flushed = 0
         self._gave_up = False
+        self._application_traces = resource is not None
 
         resource = _resource(service_name, resource)
         with _without_fork_hooks():
@@ -163,10 +166,10 @@ class Pipeline:
     def _may_take_only_traces(self) -> bool:
         if has_own_endpoint("metrics"):
             return False
-        if self.spans is None:
-            return True
+        if self.spans is None:  # We can only assume that the application's own traces arrive.
+            return self._application_traces
         self._flushers["traces"].request().wait()
-        return self.spans.problem is None
+        return bool(self.spans.delivered_at) and self.spans.problem is None
 
     def start_flush(self) -> list[threading.Event]:
         """Have everything that is waiting exported now. Each event is set when a signal is done."""

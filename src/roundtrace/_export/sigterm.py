@@ -4,37 +4,47 @@ We act only where that default would: a handler of the application's is never re
 and `signal.getsignal` goes on showing the default. Afterwards the process dies of SIGTERM itself.
 
 Python runs its signal handlers only on the main thread, and only that thread may set one. So the
-signal is caught by `faulthandler`, which any thread may set up. It writes to a socket, and that
-wakes a thread of ours. A Python handler, where we can set one, only holds the main thread still.
+signal is caught by `faulthandler`, which any thread may set up. It writes to a pipe, and that wakes
+a thread of ours. Meanwhile the main thread is held still, as it would have been dead by then.
 """
 
-import _thread
 import ctypes
 import faulthandler
 import functools
+import importlib
 import os
 import signal
-import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from signal import SIG_DFL, SIGTERM
+from signal import SIGTERM
 from types import FrameType
 from typing import Any
 
 from roundtrace._base.safety import LOCKING_MODULES, RECORDING_MODULES, contained, runs_in
 
+from .greenlets import start_real_thread, starter_beside_the_exporters
+
 CAN_BE_CAUGHT = hasattr(faulthandler, "register")  # Windows ends a process without a signal.
 
-_LONGEST_HOLD_SECONDS = 10
+_LONGEST_DELAY_SECONDS = 7
 _TRIES_TO_HOLD = 200
+_HIGH_DESCRIPTOR = 200
+
+RECORDING_MODULES.append(__name__)
 
 # These see handlers that C code has set too, and work on any thread. None is the default action.
-_Action = ctypes.c_void_p
+_Action, _Callback = ctypes.c_void_p, ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 _get_action = ctypes.PYFUNCTYPE(_Action, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_action = ctypes.PYFUNCTYPE(_Action, ctypes.c_int, _Action)(("PyOS_setsig", ctypes.pythonapi))
-_set_handler, _get_handler = signal.signal, signal.getsignal
+_call_on_main_thread = ctypes.PYFUNCTYPE(ctypes.c_int, _Callback, ctypes.c_void_p)(
+    ("Py_AddPendingCall", ctypes.pythonapi)
+)
+# The `signal` module's functions call these, however early a program has imported them.
+_signal: Any = importlib.import_module("_signal")
+_set_handler, _get_handler = _signal.signal, _signal.getsignal
 
 
 def _die() -> None:
@@ -42,18 +52,31 @@ def _die() -> None:
     os.kill(os.getpid(), SIGTERM)
 
 
+def _renumbered(descriptor: int) -> int:
+    """If the program closes one of our descriptors, its next file must not get the same number."""
+    fcntl = importlib.import_module("fcntl")
+    high: int = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+    os.close(descriptor)
+    return high
+
+
 class _Watcher:
     """Waits for SIGTERM in one process."""
 
     def __init__(self, deliver: Callable[[], None], hurry: Callable[[], None]) -> None:
         self._deliver, self._hurry = deliver, hurry
-        self._reader, self._writer = socket.socketpair()
-        self._writer.setblocking(False)
         self._our_action = None
-        self._main_thread_is_held = False
+        self._is_ending = self._main_thread_is_held = self._main_thread_answered = False
+        self._hold_from_c = _Callback(self._hold_when_asked)
         # The default action spares a container's first process, which is killed some time later.
         self._is_fatal = os.getpid() != 1
-        threading.Thread(target=self._watch, name="roundtrace-sigterm", daemon=True).start()
+        self._open_pipe()
+        self._start = starter_beside_the_exporters()
+        start_real_thread(self._watch)
+
+    def _open_pipe(self) -> None:
+        self._reader, self._writer = map(_renumbered, os.pipe())
+        os.set_blocking(self._writer, False)
 
     @property
     def stands_in(self) -> bool:
@@ -63,66 +86,94 @@ class _Watcher:
         """Take the place of the default action, if that is the current one."""
         if _get_action(SIGTERM) is not None:
             return
-        # It still counts itself as set if a handler has come and gone since.
+        # faulthandler still counts itself as set if a handler has come and gone since.
         faulthandler.unregister(SIGTERM)
         _set_action(SIGTERM, None)
         if self._is_fatal:
+            # A Python handler holds the main thread at once, even if that thread sent the signal.
             with suppress(ValueError):  # This is not the main thread.
-                _set_handler(SIGTERM, _hold_main_thread)
-        holds = _get_action(SIGTERM) is not None
-        faulthandler.register(SIGTERM, self._writer.fileno(), all_threads=False, chain=holds)
+                _set_handler(SIGTERM, _on_sigterm)
+        self._has_handler = _get_action(SIGTERM) is not None
+        self._register()
+
+    def _register(self) -> None:
+        faulthandler.register(SIGTERM, self._writer, all_threads=False, chain=self._has_handler)
         self._our_action = _get_action(SIGTERM)
 
     def hold_main_thread(self, frame: FrameType | None) -> None:
-        """Keep the program from doing more than it would have, had it ended at once."""
-        with suppress(OSError):
-            os.write(self._writer.fileno(), b"!")  # The application may have set us back itself.
+        if not self._is_ending:  # The application may have taken faulthandler over for itself.
+            with suppress(OSError):
+                os.write(self._writer, b"!")
         # Held inside our own code, the thread could keep a lock that the delivery needs.
         if self._main_thread_is_held or runs_in(frame, LOCKING_MODULES + RECORDING_MODULES):
             return
         self._main_thread_is_held = True
         with suppress(Exception):  # gevent's own loop cannot wait.
-            time.sleep(_LONGEST_HOLD_SECONDS)
+            time.sleep(_LONGEST_DELAY_SECONDS)
             _die()
 
+    def _hold_when_asked(self, _: object) -> int:
+        self._main_thread_answered = True
+        self.hold_main_thread(sys._getframe().f_back)
+        return 0
+
     def _watch(self) -> None:
-        with suppress(OSError):
-            while self._reader.recv(1 << 16) and self is _watcher:
-                if self._is_fatal:
-                    self._deliver_and_die()
-                else:
-                    self._hurry()
+        with contained("watching for SIGTERM"):
+            self._wait_for_the_signal()
+            while not self._is_fatal:
+                self._start(self._hurry)
+                self._wait_for_the_signal()
+            self._is_ending = True
+            self._try_to_hold_the_main_thread()
+            self._start(self._deliver_and_die)
+            time.sleep(_LONGEST_DELAY_SECONDS)
+        if self._is_ending:
+            _die()
+
+    def _wait_for_the_signal(self) -> None:
+        while True:
+            with suppress(OSError):
+                if os.read(self._reader, 1 << 16):
+                    return
+            time.sleep(0.01)  # The program is closing descriptors that it does not know.
+            self._open_pipe()
+            if self.stands_in:
+                self._register()
+
+    def _try_to_hold_the_main_thread(self) -> None:
+        for _ in range(_TRIES_TO_HOLD):
+            self._main_thread_answered = False
+            _call_on_main_thread(self._hold_from_c, None)
+            time.sleep(0.002)
+            # If it does not answer, it is waiting for something, and is held when it wakes.
+            if self._main_thread_is_held or not self._main_thread_answered:
+                return
 
     def _deliver_and_die(self) -> None:
         with contained("flushing at SIGTERM"):
-            for _ in range(_TRIES_TO_HOLD):
-                if self._main_thread_is_held or _get_handler(SIGTERM) is not _hold_main_thread:
-                    break
-                _thread.interrupt_main(SIGTERM)
-                time.sleep(0.001)
             self._deliver()
         _die()
 
     def leave_to_the_parent(self) -> None:
         if self.stands_in:
             faulthandler.unregister(SIGTERM)
-        if _get_handler(SIGTERM) is _hold_main_thread:
-            _set_handler(SIGTERM, SIG_DFL)
-        self._reader.close()
-        self._writer.close()
+        if _get_handler(SIGTERM) is _on_sigterm:
+            _set_handler(SIGTERM, _signal.SIG_DFL)
+        os.close(self._reader)
+        os.close(self._writer)
 
 
 _watcher: _Watcher | None = None
+_forking = threading.local()
 
 
-def _hold_main_thread(number: int, frame: FrameType | None) -> None:
-    # A handler of the application's may call the one that it replaced, which must then do nothing.
-    if _watcher is not None and _get_handler(SIGTERM) is _hold_main_thread:
+def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    if _watcher is not None:
         _watcher.hold_main_thread(frame)
 
 
 def _as_seen_without_us(handler: Any) -> Any:
-    return SIG_DFL if handler is _hold_main_thread else handler
+    return _signal.SIG_DFL if handler is _on_sigterm else handler
 
 
 @functools.cache
@@ -132,42 +183,40 @@ def _follow_the_applications_handlers() -> None:
     A server such as uvicorn handles SIGTERM, finishes its requests, restores the default action
     and sends itself the signal again.
     """
-    set_handler, get_handler = signal.signal, signal.getsignal
 
-    @functools.wraps(set_handler)
-    def set_and_stand_in(signalnum: Any, handler: Any) -> Any:
-        earlier = set_handler(signalnum, handler)
-        if signalnum == SIGTERM and _watcher is not None:
+    def set_and_stand_in(number: int, handler: Any) -> Any:
+        earlier = _set_handler(number, handler)
+        if number == SIGTERM and _watcher is not None:
             with contained("watching for SIGTERM"):
                 _watcher.stand_in()
         return _as_seen_without_us(earlier)
 
-    signal.signal = set_and_stand_in
-    signal.getsignal = functools.wraps(get_handler)(
-        lambda signalnum: _as_seen_without_us(get_handler(signalnum))
-    )
+    _signal.signal = set_and_stand_in
+    _signal.getsignal = lambda number: _as_seen_without_us(_get_handler(number))
     os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_start_child)
 
 
 def _block() -> None:
-    """Until a new child has let go of the socket, its own SIGTERM would end the parent."""
-    if _watcher is not None and _watcher.stands_in:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
+    """Until a new child has let go of the pipe, its own SIGTERM would end the parent."""
+    _forking.blocked = (
+        _watcher is not None
+        and _watcher.stands_in
+        and SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
+    )
 
 
 def _unblock() -> None:
-    if _watcher is not None and _watcher.stands_in:
+    if getattr(_forking, "blocked", False):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
 
 
 def _start_child() -> None:
     global _watcher
     watcher, _watcher = _watcher, None
-    if watcher is not None:
-        was_blocked = watcher.stands_in
-        watcher.leave_to_the_parent()
-        if was_blocked:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
+    with contained("forking"):
+        if watcher is not None:
+            watcher.leave_to_the_parent()
+    _unblock()
 
 
 def watch(deliver: Callable[[], None], hurry: Callable[[], None]) -> None:

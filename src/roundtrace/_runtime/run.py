@@ -277,6 +277,7 @@ class RunState:
                 return
             ended_at = max(self.returned_at, self._last_round_ended_at)
             span, self._span, self._content_log = self._span, None, None
+            is_outermost, self._parent = self._parent is None, None
             self.queued_rounds.clear()
             if span is not None:
                 with contained("recording a run"):
@@ -285,7 +286,7 @@ class RunState:
                     span.record(summary, self._totals, self._loop.take_events(), ended_at)
         if span is not None:
             span.end(ended_at)
-        if self._parent is None:
+        if is_outermost:
             with contained("flushing"):
                 router.outermost_run_ended()
 

@@ -6,8 +6,8 @@ from typing import Any
 from opentelemetry import context as otel
 
 from roundtrace._hooks.patching import Method, replace_method
-from roundtrace._runtime.context import ResumableScope, current_frame
-from roundtrace._runtime.defaults import current_defaults
+from roundtrace._runtime.context import ResumableScope, current_frame, defaults_here
+from roundtrace._runtime.defaults import current_defaults, handed_over
 
 
 def patch(module: ModuleType) -> None:
@@ -16,9 +16,12 @@ def patch(module: ModuleType) -> None:
 
 def _submit(original: Method) -> Method:
     def submit(self: Any, function: Method, /, *args: Any, **kwargs: Any) -> Any:
-        frame, defaults = current_frame(), current_defaults.get()
+        frame, defaults = current_frame(), handed_over(defaults_here())
         # An interpreter pool pickles its work, and could not share a run anyway.
-        if not (frame or defaults) or type(self).__name__ == "InterpreterPoolExecutor":
+        if (
+            not (frame or current_defaults.get())
+            or type(self).__name__ == "InterpreterPoolExecutor"
+        ):
             return original(self, function, *args, **kwargs)
         # Only our own variables travel: copying the whole context would change the program.
         context = otel.get_current()
