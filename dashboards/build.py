@@ -37,6 +37,7 @@ MODEL_REFUSALS = {"roundtrace.round.outcome": "refusal"}
 TOOL_REFUSALS = {"roundtrace.tool.outcome": "refused"}
 REPEATS = {"roundtrace.guard.level": "notice"}
 ROUND_LIMITS = {"roundtrace.run.outcome": "round_limit"}
+STUCK_RUNS = {"roundtrace.run.outcome": "stuck"}
 
 
 def board(title, *, one_agent=False):
@@ -154,6 +155,15 @@ def guards():
             events("tool_refused", TOOL, "roundtrace_guard_reason"),
             on_tool | {"roundtrace.guard.reason": "roundtrace_guard_reason"},
         ).description("applied=false: the call would have been refused, but ran."),
+        lines(
+            "Stuck run rate",
+            ratio((RUNS, f'{RUN_OUTCOME}="stuck"'), (RUNS,), by=[]),
+            STUCK_RUNS,
+        ).description("Runs that the repeat guard wrapped up, over all runs."),
+        # The link searches for the event, because a run that was only watched has another outcome.
+        bars("Stuck runs", events("stuck"), {"event": "roundtrace.stuck"}).description(
+            "applied=false: the run would have been wrapped up, but went on."
+        ),
     )
 
 
@@ -163,6 +173,7 @@ def runs():
         "model refusals": MODEL_REFUSALS,
         "tool refusals": TOOL_REFUSALS,
         "repeats": REPEATS,
+        "stuck": STUCK_RUNS,
         "round limit": ROUND_LIMITS,
         "errors": {"roundtrace.run.outcome": "error"},
     }

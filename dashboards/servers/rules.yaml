@@ -9,6 +9,8 @@ groups:
         expr: vector(0.1)
       - record: roundtrace:threshold:round_limit_rate
         expr: vector(0.2)
+      - record: roundtrace:threshold:stuck_rate
+        expr: vector(0.1)
       - record: roundtrace:threshold:repeat_rate
         expr: vector(0.2)
       - record: roundtrace:threshold:provider_error_rate
@@ -101,6 +103,24 @@ groups:
             {{ $value | humanizePercentage }} of its runs reached max_tool_rounds
             in the last ten minutes.
           runbook: docs/runbook.md#roundlimitratehigh
+
+      - alert: StuckRateHigh
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (roundtrace:runs:count10m{roundtrace_run_outcome="stuck"})
+          / (
+            sum by (service_name, gen_ai_agent_name) (roundtrace:runs:count10m)
+            >= scalar(roundtrace:threshold:least_runs)
+          ) > scalar(roundtrace:threshold:stuck_rate)
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent keeps getting stuck
+          description: >-
+            Agent {{ $labels.gen_ai_agent_name }} of {{ $labels.service_name }}:
+            {{ $value | humanizePercentage }} of its runs were wrapped up as stuck
+            in the last ten minutes.
+          runbook: docs/runbook.md#stuckratehigh
 
       - alert: RepeatRateHigh
         expr: |

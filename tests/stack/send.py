@@ -11,6 +11,7 @@ import openai
 
 import roundtrace
 from roundtrace._cli.demo import agent
+from roundtrace._cli.demo.scripted import Turn
 
 totals = Counter()
 
@@ -25,15 +26,30 @@ def tally(round_):
     )
 
 
-@roundtrace.agent(
-    name="support",
-    max_tool_rounds=8,
-    repeats=roundtrace.RepeatGuard(),
-    stream_usage=True,
-    on_round_ended=tally,
-)
-async def support(script, stream):
-    await agent.tool_loop(lambda request: replace(script(request), seconds=0), stream=stream)
+GUARDS = {"max_tool_rounds": 8, "repeats": roundtrace.RepeatGuard()}
+# A limit of 8 would end these runs before they could be found stuck.
+ROOMY = GUARDS | {"max_tool_rounds": 20}
+GUARDS_OF = {"circling": ROOMY, "stubborn": ROOMY, "watched": {}}
+
+
+def script_for(kind):
+    if kind not in ("stubborn", "watched"):
+        return getattr(agent, kind)
+    # This model makes one call more than `stop_after` allows, whatever it is told.
+    turns = iter([Turn(calls=(("search", {"query": "carriers"}),))] * 9)
+    return lambda request: next(turns, Turn("I found nothing more."))
+
+
+async def support(kind, stream):
+    script = script_for(kind)
+    loop = roundtrace.agent(
+        agent.tool_loop,
+        name="support",
+        stream_usage=True,
+        on_round_ended=tally,
+        **GUARDS_OF.get(kind, GUARDS),
+    )
+    await loop(lambda request: replace(script(request), seconds=0), stream=stream)
 
 
 async def main():
@@ -42,7 +58,7 @@ async def main():
         for serial in range(int(number)):
             totals["runs"] += 1
             with suppress(openai.APIStatusError):
-                await support(getattr(agent, kind), stream=serial % 2 == 1)
+                await support(kind, stream=serial % 2 == 1)
 
 
 asyncio.run(main())

@@ -5,16 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 from stack.servers import eventually
 
 MODEL, TOOL, REPEATS = "ModelRefusalRateHigh", "ToolRefusalRateHigh", "RepeatRateHigh"
+STUCK = "StuckRateHigh"
 
 
 def test_alerts_fire_for_the_right_traffic_and_resolve(stack, send):
     send(stack.env, "healthy", healthy=40, refusing=1, looping=1, endless=1, overloaded=1)
-    send(stack.env, "quiet", refusing=1, overloaded=1)
+    send(stack.env, "healthy", circling=1)
+    send(stack.env, "quiet", refusing=1, overloaded=1, circling=1)
+    send(stack.env, "circles", healthy=10, circling=2)
     send(stack.env, "surge", refusing=15, looping=4)  # a new process's first and only burst
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: send(stack.env, "short-lived", refusing=1), range(30)))
 
     expected = {(MODEL, "surge"), (TOOL, "surge"), (REPEATS, "surge"), (MODEL, "short-lived")}
+    expected.add((STUCK, "circles"))
     eventually(lambda: expected <= set(stack.notified("firing")), 180)
     # Every other service's traffic is older than these, so it has had its chance to fire.
     active = {
@@ -31,5 +35,6 @@ def test_alerts_fire_for_the_right_traffic_and_resolve(stack, send):
     assert stack.value(f"rate({refusals}[10m])") == 0  # what a naive rule would have seen
 
     send(stack.env, "surge", healthy=100)
-    recovered = {key for key in expected if key[1] == "surge"}
+    send(stack.env, "circles", healthy=20)
+    recovered = {key for key in expected if key[1] in ("surge", "circles")}
     eventually(lambda: recovered == set(stack.notified("resolved")), 180)

@@ -45,6 +45,14 @@ ALERTS = {
         20,
         "50% of its runs reached max_tool_rounds",
     ),
+    "StuckRateHigh": (
+        (RUNS, {"roundtrace_run_outcome": "stuck"}),
+        (RUNS, {"roundtrace_run_outcome": "completed"}),
+        {},
+        10,
+        10,
+        "50% of its runs were wrapped up as stuck",
+    ),
     "RepeatRateHigh": (
         ("roundtrace_guard_events_total", {"roundtrace_guard_level": "notice"}),
         (RUNS, {}),
@@ -67,13 +75,18 @@ def test_every_alert_has_cases_and_a_runbook_section():
 def test_rule_under_promtool(alert, tmp_path):
     bad, good, culprit, floor, percent, text = ALERTS[alert]
     (rule,) = [rule for rule in RULES if rule.get("alert") == alert]
-    description = f"Agent support of shop: {text} in the last ten minutes."
-    firing = [
-        {
-            "exp_labels": WHO | culprit | rule["labels"],
-            "exp_annotations": rule["annotations"] | {"description": description},
-        }
-    ]
+
+    def firing_at(rate):
+        said = text.replace("50", str(rate))
+        description = f"Agent support of shop: {said} in the last ten minutes."
+        return [
+            {
+                "exp_labels": WHO | culprit | rule["labels"],
+                "exp_annotations": rule["annotations"] | {"description": description},
+            }
+        ]
+
+    firing, just_above = firing_at(50), firing_at(percent + 1)
 
     def case(name, shape, bad_count, total, expected):
         """`shape` makes a series' values, one a minute, from its count."""
@@ -114,6 +127,7 @@ def test_rule_under_promtool(alert, tmp_path):
         case("after a pause in exports", lambda _: "1000 _x29 1000x9", half, floor, {"33m": []}),
         case("below the traffic floor", lambda n: f"{n}x9", half, floor - 1, {"5m": []}),
         case("at the threshold", lambda n: f"{n}x9", percent, 100, {"5m": []}),
+        case("just above it", lambda n: f"{n}x9", percent + 1, 100, {"5m": just_above}),
     ]
     tests = {
         "rule_files": [str(SHIPPED / "rules.yaml")],

@@ -31,9 +31,9 @@ def sent(stack, send):
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{stack.at['grpc']}",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
     }
-    first = send(stack.env, "shop", healthy=4, looping=2, refusing=1)
+    first = send(stack.env, "shop", healthy=4, looping=2, refusing=1, circling=1)
     second = send(over_grpc, "shop", endless=2, refusing=2, overloaded=2)
-    eventually(lambda: stack.value("roundtrace_runs_total") == 13 == len(stack.traces("shop")))
+    eventually(lambda: stack.value("roundtrace_runs_total") == 14 == len(stack.traces("shop")))
     return {name: first[name] + second[name] for name in first}
 
 
@@ -65,7 +65,9 @@ def test_jaeger_has_the_run_with_its_rounds_tools_and_events(stack, sent):
     [
         ({"roundtrace.round.outcome": "refusal"}, 3),
         ({"roundtrace.tool.outcome": "refused"}, 2),
-        ({"roundtrace.guard.level": "notice"}, 2),
+        ({"roundtrace.guard.level": "notice"}, 3),
+        ({"roundtrace.run.outcome": "stuck"}, 1),
+        ({"event": "roundtrace.stuck"}, 1),
         ({"roundtrace.run.outcome": "round_limit"}, 2),
         ({"roundtrace.guard.applied": "false"}, 0),
         ({"error": "true", "roundtrace.run.outcome": "error"}, 2),
