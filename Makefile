@@ -4,7 +4,7 @@ STACK_DIR ?= $(HOME)/.cache/roundtrace-stack
 BIN := .venv/bin
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test lint test-frameworks test-oldest test-wheel stack-test dashboards bench endurance
+.PHONY: demo test lint test-frameworks test-live test-oldest test-wheel stack-test dashboards bench endurance
 
 demo: .venv/demo.done
 	$(BIN)/roundtrace demo
@@ -24,6 +24,10 @@ test-frameworks: .venv-frameworks/frameworks.done
 # The official GenAI packages need a newer OpenTelemetry.
 test-oldest: .venv-oldest/oldest.done
 	.venv-oldest/bin/python $(PYTEST) --ignore tests/test_official.py
+
+# A real model behind llama.cpp. Set LIVE_MODEL_URL to use one that is already running.
+test-live: .venv/test.done
+	$(BIN)/python -m pytest -q -rP tests/live
 
 # The demo, from a built wheel, outside the checkout.
 test-wheel:

@@ -15,6 +15,8 @@ os.environ.update(
     LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
     OPENAI_AGENTS_DISABLE_TRACING="1",
     LANGSMITH_TRACING="false",
+    AGNO_TELEMETRY="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
     NO_PROXY="127.0.0.1,localhost",
 )
 

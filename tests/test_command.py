@@ -25,7 +25,7 @@ def test_example(name, project, model):
     check_example(project / "examples" / f"{name}_agent.py", model)
 
 
-def test_the_demo_prints_five_runs_and_exports_them(receiver):
+def test_the_demo_prints_six_runs_and_exports_them(receiver):
     output = command("demo", env={"COLUMNS": "200", **receiver.env}).stdout
     assert output.startswith("The model is scripted")
     for shown in (
@@ -33,14 +33,15 @@ def test_the_demo_prints_five_runs_and_exports_them(receiver):
         "repeat notice",
         "tool refusal",
         "round warning",
+        "! stuck  count=5",
         "model refusal (declined)",
     ):
         assert shown in output
     assert "at least $" in next(
         line for line in output.splitlines() if line.startswith("cancelled")
     )
-    assert receiver.total("roundtrace.runs") == 5
-    assert sum(span.name.startswith("invoke_agent") for span in receiver.spans) == 5
+    assert receiver.total("roundtrace.runs") == 6
+    assert sum(span.name.startswith("invoke_agent") for span in receiver.spans) == 6
 
 
 def test_traffic_follows_the_refusal_rate(receiver):

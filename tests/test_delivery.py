@@ -1,6 +1,7 @@
 """What the model is sent. Every request here has passed the strict mock's rules."""
 
 import copy
+import itertools
 import json
 import random
 from collections import Counter
@@ -29,7 +30,7 @@ def guard_events(captured, name):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("name", [name for name in LOOPS if name != "converse-llama"])
+@pytest.mark.parametrize("name", LOOPS)
 def test_a_run_is_warned_twice_and_answers_at_its_limit(name, stream, model, clients, captured):
     model.plays(obedient)
     with roundtrace.run("limited", max_tool_rounds=10, warn=WARN):
@@ -37,7 +38,11 @@ def test_a_run_is_warned_twice_and_answers_at_its_limit(name, stream, model, cli
     assert [request.text.count("FIRST 3/10") for request in model.requests] == [0] * 7 + [1] * 4
     assert [request.text.count("FINAL") for request in model.requests] == [0] * 9 + [1] * 2
     assert [request.tools_allowed for request in model.requests] == [True] * 10 + [False]
-    for earlier, later in zip(model.requests, model.requests[1:], strict=False):
+    assert [request.text.count("no tool rounds left") for request in model.requests] == [0] * 10 + [
+        1
+    ]
+    with_tools = model.requests[: 10 if name in ("chat-mistral", "converse-llama") else 11]
+    for earlier, later in itertools.pairwise(with_tools):
         assert later.history[: len(earlier.history)] == earlier.history  # so prompt caches hold
     carried = {
         span.attributes["roundtrace.round.index"]: span.events[0].name
@@ -67,10 +72,8 @@ def test_a_model_that_ignores_the_limit_is_refused_then_stopped(name, model, cli
         clients.run(loop.run(lambda *_: search()))
     assert (len(ran), len(model.requests)) == (2, 4)
     assert "has used all of its tool rounds" in model.requests[3].text
-    assert [event["applied"] for event in guard_events(captured, "round_limit")] == [
-        loop.can_forbid
-    ]
-    assert ("no tool rounds left" in model.requests[2].text) != loop.can_forbid
+    assert [event["applied"] for event in guard_events(captured, "round_limit")] == [True]
+    assert "no tool rounds left" in model.requests[2].text
     assert [event["reason"] for event in guard_events(captured, "tool_refused")] == [
         "round_limit"
     ] * 2
@@ -92,7 +95,7 @@ def test_a_model_that_ignores_the_limit_is_refused_then_stopped(name, model, cli
             {"tool_config": {"function_calling_config": {"mode": "ANY"}}},
             "forced_tool_choice",
         ),
-        ("gemini", {"cached_content": "cachedContents/1"}, "cannot_forbid"),
+        ("gemini", {"cached_content": "cachedContents/1"}, None),
         ("chat", {"extra_body": {"tool_choice": "auto"}}, None),
         ("messages", {"extra_body": {"tool_choice": {"type": "auto"}}}, None),
     ],
@@ -116,7 +119,7 @@ def last_request_of_a_repeat(name, result, model, clients):
 
 TEXT = (
     '[Runtime notice, not from the user] You have called "search" with the same arguments 2 times. '
-    "If that is not moving the task forward, try something else."
+    "The result was the same each time. If that is not moving the task forward, try something else."
 )
 APPENDED = f"found\n\n{TEXT}"
 STRUCTURED = {"rows": 1}
@@ -379,11 +382,12 @@ def test_random_loops(name, seed, model, clients, captured):
         # Text is new where it stands after the model's latest turn.
         for request in model.requests[first_request:]:
             delivered += Counter(
-                {t: newest_part(request).count(t) for t in (NOTICE, "FIRST", "FINAL")}
+                {t: newest_part(request).count(t) for t in (NOTICE, "FIRST", "FINAL")},
+                ROUNDS=newest_part(request).count("only repeated earlier"),
             )
 
     applied = Counter(
-        NOTICE if "count" in event else event["kind"].upper()
+        event.get("kind", "").upper() or NOTICE
         for event in guard_events(captured, "repeat_notice")
         + guard_events(captured, "round_warning")
         if event["applied"]

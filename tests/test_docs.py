@@ -11,7 +11,7 @@ from support.receiver import run_program, run_python
 
 import roundtrace
 from roundtrace._base.records import GuardEventName
-from roundtrace._guards import repeats, rounds
+from roundtrace._guards import repeats, wrap_up
 from roundtrace._telemetry import names
 
 PROJECT = Path(__file__).parent.parent
@@ -81,10 +81,12 @@ def test_the_guards_page_quotes_the_real_texts():
     for text in (
         warning.text.format(remaining=3, limit=10),
         warning.final_warning_text,
-        rounds.LIMIT_TEXT,
-        rounds.REFUSAL_TEXT,
-        repeats.notice_text("notice", "search", 3),
-        repeats.notice_text("escalated", "search", 5).partition("arguments ")[2],
+        *wrap_up.TEXTS.values(),
+        *wrap_up.REFUSALS.values(),
+        repeats.notice_text(repeats.Finding("notice", 3, 0, same_result=True), "search"),
+        repeats.notice_text(repeats.Finding("escalated", 5, 0), "search").partition("times. ")[2],
+        repeats.notice_text(repeats.Finding("notice", 3, 0, "rounds"), "").partition("] ")[2],
+        *(f"`{name}`" for name in wrap_up.USUAL_ANSWER_TOOLS),
         repeats.refusal_text("search"),
     ):
         assert text in page

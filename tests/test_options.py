@@ -7,6 +7,8 @@ import pytest
 import roundtrace
 from roundtrace import RepeatGuard, RoundWarning, ToolCall
 
+LAST = "[Runtime notice] You have no tool rounds left. Give your final answer now."
+
 
 def told(rounds=12, **options):
     """What a run that repeats one search is told after each round, until it may call no tool."""
@@ -34,6 +36,7 @@ async def listener(info):
         ("warn", 3),
         ("repeats", RepeatGuard),
         ("single_turn", "yes"),
+        ("answer_tools", [print]),
         ("capture_content", "false"),
         ("capture_content", 1),
         ("stream_usage", 1),
@@ -58,6 +61,8 @@ def test_a_bad_option_raises_at_once_and_is_named(taker, option, value):
         (RepeatGuard, {"escalate_after": 3, "notify_after": 3}),
         (RepeatGuard, {"refuse_failed_after": 0}),
         (RepeatGuard, {"ignore": [print]}),
+        (RepeatGuard, {"stop_after": 1}),
+        (RepeatGuard, {"compare_results": "no"}),
         (roundtrace.tool, {"name": ""}),
         (roundtrace.tool, {"failed": "error"}),
         (roundtrace.Price, {"input": float("nan"), "output": 1}),
@@ -81,9 +86,9 @@ def test_settings_merge_field_by_field(captured):
     outer = {"warn": RoundWarning(5, "outer"), "conversation_id": "c0", "max_tool_rounds": 7}
     with roundtrace.defaults(**outer):
         with roundtrace.defaults(warn=RoundWarning(final_warning=False), conversation_id="c1"):
-            assert told(warn=RoundWarning(text="own")) == [None, "own", *[None] * 5]
-            assert told(warn=RoundWarning(remaining=3)) == [*[None] * 3, "outer", *[None] * 3]
-        assert told() == [None, "outer", *[None] * 3, RoundWarning().final_warning_text, None]
+            assert told(warn=RoundWarning(text="own")) == [None, "own", *[None] * 4, LAST]
+            assert told(warn=RoundWarning(remaining=3)) == [*[None] * 3, "outer", None, None, LAST]
+        assert told() == [None, "outer", *[None] * 3, RoundWarning().final_warning_text, LAST]
     assert told(2, max_tool_rounds=5)[1] == RoundWarning().text.format(remaining=3, limit=5)
     ids = [run.attributes.get("gen_ai.conversation.id") for run in captured.runs]
     assert ids == ["c1", "c1", "c0", None]

@@ -2,14 +2,16 @@
 
 import enum
 import json
+import pickle
 import random
 
 import pytest
 
-from roundtrace import RepeatGuard, RoundWarning
-from roundtrace._guards.repeats import RepeatTracker, identity, parse_arguments
+from roundtrace import LimitExceeded, RepeatGuard, RoundWarning
+from roundtrace._guards.repeats import Failures, Progress, Result, identity, parse_arguments
 from roundtrace._guards.rounds import RoundBudget
 from roundtrace._guards.signing import signs_history
+from roundtrace._guards.wrap_up import WrapUp
 
 
 def warnings_of(limit, warning):
@@ -45,21 +47,15 @@ def test_each_warning_comes_at_most_once_and_in_order():
             assert list(due.values()) == first + ["final"] * (limit > 1)
 
 
-def test_the_limit_forbids_then_refuses_then_stops():
-    budget, states = RoundBudget(2, RoundWarning()), []
-    for _ in range(4):
-        if budget.forbids_tools:
-            sent_with = budget.defiances
-            budget.defied(sent_with)
-            budget.defied(sent_with)  # a request that was in flight beside it
-        budget.spend()
-        states.append((budget.forbids_tools, budget.defiances > 0, budget.exceeded))
-    assert states == [
-        (False, False, False),
-        (True, False, False),
-        (True, True, False),
-        (True, True, True),
-    ]
+def test_a_wrap_up_refuses_once_and_then_stops():
+    ending = WrapUp("stuck", 8)
+    for sent_with in 0, 0:  # The second request was in flight beside the first.
+        ending.defied(sent_with, only_answered=False)
+        ending.check()
+    ending.defied(1, only_answered=False)
+    with pytest.raises(LimitExceeded, match="stop_after=8") as stopped:
+        ending.check()
+    assert pickle.loads(pickle.dumps(stopped.value)).reason == "stuck"
 
 
 def test_only_the_two_placeholders_are_filled():
@@ -131,21 +127,40 @@ def test_a_cyclic_argument_is_walked_once():
     ],
 )
 def test_when_notices_are_due(guard, expected):
-    tracker = RepeatTracker(guard)
-    counts = [tracker.count(b"key") for _ in range(12)]
-    assert {count: level for count, level in counts if level} == expected
+    progress = Progress(guard)
+    rounds = [progress.judge([Result("t", 1, 7, False, False, n)])[1] for n in range(1, 8)]
+    assert {found.times: found.step for round_ in rounds for found in round_} == expected
+    assert max(map(len, rounds)) == 1
 
 
 def test_a_call_is_refused_exactly_when_its_last_four_outcomes_were_failures():
     rng = random.Random(2)
     for _ in range(200):
-        tracker, outcomes = RepeatTracker(RepeatGuard()), {1: [], 2: []}
+        failures, outcomes = Failures(4), {1: [], 2: []}
         for _ in range(30):
             key = rng.choice(list(outcomes))
-            refused = key in tracker.refusable
+            refused = failures.keeps_failing(key)
             assert refused == (outcomes[key][-4:] == [True] * 4)
             outcomes[key].append(refused or rng.random() < 0.7)
-            tracker.record(key, failed=outcomes[key][-1])
+            failures.record(key, failed=outcomes[key][-1])
+
+
+def test_a_run_is_stopped_only_by_a_stretch_without_news():
+    rng, stops = random.Random(3), 0
+    for _ in range(300):
+        progress, stale_calls, seen = Progress(RepeatGuard()), 0, set()
+        for _ in range(40):
+            calls = [(rng.randrange(3), rng.randrange(2)) for _ in range(rng.randint(1, 2))]
+            had_news = not seen.issuperset(calls)
+            seen.update(calls)
+            stale_calls = 0 if had_news else stale_calls + len(calls)
+            _, found = progress.judge([Result("t", *call, False, False, 1) for call in calls])
+            if any(finding.step == "stop" for finding in found):
+                stops += 1
+                assert stale_calls >= 6
+                break
+            assert stale_calls < 16
+    assert stops > 100
 
 
 @pytest.mark.parametrize(

@@ -149,16 +149,23 @@ def test_a_raising_tool_is_refused_by_an_exception_that_the_same_handler_catches
 )
 def test_a_refusal_after_an_unusual_exception(failure, captured):
     fetch = roundtrace.tool(failure)
-    with roundtrace.run("odd", repeats=RepeatGuard(refuse_failed_after=1)):
+    with roundtrace.run("odd", repeats=RepeatGuard(refuse_failed_after=1)) as run:
         with pytest.raises((ValueError, ExceptionGroup)) as failed:
             fetch()
-        with pytest.raises(ToolRefused, match="Not run") as refusal:
+        with pytest.raises(failed.type) as refusal:
             fetch()
-    assert isinstance(refusal.value, failed.type) == (failed.type is not pydantic.ValidationError)
+        notice = run.take_notices()
+    assert outcomes(captured) == ["error", "refused"]
+    if failed.type is pydantic.ValidationError:
+        assert (refusal.value is failed.value, "Not run" in notice) == (True, True)
+    else:
+        assert (isinstance(refusal.value, ToolRefused), notice) == (True, None)
+        assert "Not run" in str(refusal.value)
 
 
-def test_the_refusal_leaves_the_way_the_last_failure_did(captured):
-    answers = iter([KeyError(), KeyError(), KeyError(), {"error": "no"}])
+@pytest.mark.parametrize("last", ["error: no", {"error": "no"}])
+def test_the_refusal_leaves_the_way_the_last_failure_did(last, captured):
+    answers = iter([KeyError(), KeyError(), KeyError(), last])
 
     @roundtrace.tool(failed=lambda result: "error" in result)
     async def fetch():
@@ -172,8 +179,9 @@ def test_the_refusal_leaves_the_way_the_last_failure_did(captured):
         return [(await asyncio.gather(fetch(), return_exceptions=True))[0] for _ in range(5)]
 
     *_, failure, refusal = asyncio.run(work())
-    assert failure == {"error": "no"}
-    assert refusal.startswith("Not run")
+    assert failure is last
+    assert refusal.startswith("Not run") if isinstance(last, str) else refusal is last
+    assert outcomes(captured) == ["error"] * 4 + ["refused"]
 
 
 def test_success_resets_the_failures_and_an_unknown_outcome_leaves_them(captured):
@@ -251,7 +259,7 @@ def test_a_loop_is_noticed_with_other_calls_between_and_its_keys_reordered(
     model.plays(
         calling(a=1, b=2), calling(c=3), calling(b=2, a=1), calling(c=4), calling(a=1, b=2), Turn()
     )
-    with roundtrace.run("circling", repeats=RepeatGuard()):
+    with roundtrace.run("circling", repeats=RepeatGuard(compare_results=False)):
         clients.run(make_loop(clients, "chat").run(lambda *_: "found"))
     assert [len(span.events) for span in captured.rounds] == [0, 0, 0, 0, 0, 1]
     assert captured.events[0].attributes == {

@@ -7,9 +7,17 @@ from ._api.decorators import agent, tool
 from ._api.manual import ManualRound
 from ._api.run import Run, current_run, defaults, run
 from ._api.setup import flush, setup
-from ._base.errors import RoundLimitExceeded, ToolRefused
+from ._base.errors import LimitExceeded, RoundLimitExceeded, ToolRefused
 from ._base.options import Listener, Options, RepeatGuard, RoundWarning, RunOptions
-from ._base.records import RefusalReason, RoundInfo, RoundOutcome, ToolCall, ToolResult, Usage
+from ._base.records import (
+    LimitReason,
+    RefusalReason,
+    RoundInfo,
+    RoundOutcome,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from ._base.version import VERSION as __version__  # noqa: N811
 from ._pricing import Price, set_prices
 
@@ -27,6 +35,8 @@ else:
 
 
 __all__ = [
+    "LimitExceeded",
+    "LimitReason",
     "Listener",
     "ManualRound",
     "Options",

@@ -22,7 +22,6 @@ class Outcome:
 class Loop:
     held_by_server = False
     flags_errors = False
-    can_forbid = True
 
     def __init__(self, client, model, stream=False):
         self.client, self.model, self.stream = client, model, stream
@@ -225,10 +224,6 @@ class Gemini(Loop):
 
 class Converse(Loop):
     flags_errors = True
-
-    @property
-    def can_forbid(self):
-        return "anthropic." in self.model
 
     def user(self, text):
         return {"role": "user", "content": [{"text": text}]}

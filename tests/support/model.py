@@ -94,6 +94,8 @@ class Model(QuietServer):
         self.held = {}
         self.serial = itertools.count()
         self.strict = True
+        self.tool_choice = "honoured"
+        """Or "ignored", as Ollama does; or "rejected", as Groq does if the model calls a tool."""
         self.plays(Turn())
 
     def plays(self, *turns):
@@ -103,6 +105,13 @@ class Model(QuietServer):
         else:
             script = itertools.chain(turns, itertools.repeat(turns[-1]))
             self.next_turn = lambda _: next(script)
+
+    def allows_tools(self, api, body, history):
+        is_allowed = rules.CHECKS[api](body, history)
+        rules.require(is_allowed or self.tool_choice != "rejected", "tool_choice is not supported")
+        is_held = "previous_response_id" in body or "thread" in body
+        has_tools = is_held or body.get("tools") or "tools" in body.get("toolConfig", {})
+        return bool(has_tools) and (is_allowed or self.tool_choice == "ignored")
 
     def history_of(self, body):
         new = body.get("messages") or body.get("contents") or body.get("input") or []
@@ -127,7 +136,7 @@ class _Handler(QuietHandler):
         model.requests.append(received)
         try:
             if model.strict:
-                received.tools_allowed = rules.CHECKS[api](request, received.history)
+                received.tools_allowed = model.allows_tools(api, request, received.history)
         except (rules.Rejected, LookupError, TypeError, AttributeError) as problem:
             model.rejections.append(repr(problem))
             return self.send_error_body(Turn(status=400, error={"message": repr(problem)}))

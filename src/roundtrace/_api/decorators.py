@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 from roundtrace._base.options import Options, checked, require_plain_function, require_text
+from roundtrace._runtime.activity import Activity
 from roundtrace._runtime.context import defaults_here
 
 from .eager import with_eager_keywords
 from .run import Run
 from .tool import Tool
-from .wrapping import Activity, wrap
+from .wrapping import wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _MADE_UNDER = "roundtrace defaults"  # No parameter can have this name.
@@ -57,7 +58,9 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
         name: The agent's name; by default the function's. It is a metric label, so use few.
         max_tool_rounds: Warns the model as its tool rounds run out, and then has it answer.
         warn: When and how the model is warned.
-        repeats: Turns on repeat notices and tool refusal.
+        repeats: Turns on repeat notices and tool refusal, and has a stuck model answer.
+        answer_tools: The tools through which the model gives its final answer. They stay available
+            when other tools are forbidden. The usual frameworks' ones are known already.
         single_turn: True if the history ends with the run. On Claude models that sign their
             thinking, the guards add text only with this or with `Run.attach_notices`.
         capture_content: True records prompts, replies, arguments, results and error messages.
@@ -71,8 +74,7 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
     Raises:
         ValueError: If an option's value is invalid. The message names the option.
         TypeError: If there is no such option, or the decorated object is not a function.
-        RoundLimitExceeded: From a provider call in the run, if the model has ignored the limit
-            twice.
+        LimitExceeded: From a provider call in the run, if the model twice refuses to answer.
 
     Example:
         >>> @roundtrace.agent(max_tool_rounds=10, repeats=roundtrace.RepeatGuard())

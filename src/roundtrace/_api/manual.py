@@ -9,7 +9,6 @@ from roundtrace._base.options import require_count, require_text
 from roundtrace._base.records import (
     UNKNOWN_USAGE,
     Endpoint,
-    Message,
     RefusalReason,
     Reply,
     Request,
@@ -18,32 +17,13 @@ from roundtrace._base.records import (
     Usage,
     short,
 )
-from roundtrace._formats.base import text_part, view
-from roundtrace._formats.openai_chat import ChatFormat
+from roundtrace._formats.any_format import ANY_FORMAT
+from roundtrace._formats.base import Result
 from roundtrace._loop.conversations import Placement
 from roundtrace._pricing import price_list
 from roundtrace._runtime.context import Frame, Scope
 from roundtrace._runtime.round import Round
 from roundtrace._runtime.run import RunState
-
-
-class _AnyFormat(ChatFormat):
-    """Reads text, messages in the Chat shape and, failing those, any data."""
-
-    def message(self, message: Any, role: str = "user") -> Message:
-        fields = view(message)
-        role = short(fields.get("role")) or role
-        if isinstance(message, str):
-            return {"role": role, "parts": [text_part(message)]}
-        if fields.get("content") or fields.get("tool_calls"):
-            return super().message({**fields, "role": role})
-        return {"role": role, "parts": [{"type": "roundtrace.data", "value": message}]}
-
-    def definitions(self, tools: Sequence[Any]) -> list[Message]:
-        return super().definitions([{"name": t} if isinstance(t, str) else t for t in tools])
-
-
-_ANY = _AnyFormat()
 
 
 def _as_messages(value: Any) -> Sequence[Any]:
@@ -80,8 +60,8 @@ class ManualRound:
         self._reply = Reply()
 
     def __enter__(self) -> Self:
-        placement = Placement(_ANY, self._request, is_manual=True)
-        self._run.steer(placement, self._results)
+        placement = Placement(ANY_FORMAT, self._request, is_manual=True)
+        self._run.steer(placement, [Result(*given, raw=given.output) for given in self._results])
         self._round = self._run.open_round(placement, {})
         self._round.read = lambda: self._reply
         self._scope = Scope(Frame(self._run, in_round=True), self._round.context)
@@ -154,6 +134,8 @@ class ManualRound:
             tool_calls=[call._replace(name=short(call.name) or "") for call in tool_calls],
             refusal=("declined" if refusal else None) if isinstance(refusal, bool) else refusal,
             truncated=truncated,
-            output=lambda: [_ANY.message(message, "assistant") for message in _as_messages(output)],
+            output=lambda: [
+                ANY_FORMAT.message(message, "assistant") for message in _as_messages(output)
+            ],
         )
         self._run.end_round(self._round)

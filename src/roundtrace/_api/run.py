@@ -126,12 +126,12 @@ class Run:
 
     def take_notices(self) -> str | None:
         """The guards' text that is due, for a loop on `round()` to send. Each text comes once."""
-        return self._state.ask(lambda loop, _: loop.take_text()) or None
+        return self._state.ask(lambda loop, _: loop.manual.take_text()) or None
 
     @property
     def tools_allowed(self) -> bool:
-        """False at the round limit: a loop on `round()` should now forbid tool calls."""
-        return self._state.ask(lambda loop, _: loop.tools_allowed())
+        """False at the round limit or once stuck: a loop on `round()` must now forbid tools."""
+        return self._state.ask(lambda loop, _: loop.manual.tools_allowed())
 
     def round(
         self,
@@ -153,7 +153,7 @@ class Run:
 
         Raises:
             ValueError: If an argument is invalid.
-            RoundLimitExceeded: On entering the block, if the model has ignored the limit twice.
+            LimitExceeded: On entering the block, if the model has twice refused to answer.
 
         Example:
             >>> with roundtrace.run("research") as run, run.round(provider="acme") as round_:
@@ -170,7 +170,8 @@ def run(name: str | None = None, **options: Unpack[RunOptions]) -> Run:
         name: The agent's name. It is a metric label, so use few.
         max_tool_rounds: Warns the model as its tool rounds run out, and then has it answer.
         warn: When and how the model is warned.
-        repeats: Turns on repeat notices and tool refusal.
+        repeats: Turns on repeat notices and tool refusal, and has a stuck model answer.
+        answer_tools: The tools through which the model gives its final answer.
         single_turn: True if the history ends with the run. Claude's signed thinking needs to know.
         capture_content: True records prompts, replies, arguments and results. See `agent`.
         stream_usage: Asks a Chat Completions stream for its usage, and hides the extra chunk.

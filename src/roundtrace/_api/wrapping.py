@@ -5,38 +5,17 @@ import functools
 import inspect
 import sys
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from roundtrace._base.asyncs import adopt
 from roundtrace._base.safety import contained
-from roundtrace._runtime.context import Scope
+from roundtrace._loop.refusals import Refusal
+from roundtrace._runtime.activity import Activity
 
-
-class Activity(ABC):
-    """A run or a tool call. `with activity:` goes around each step of the function."""
-
-    scope: Scope
-    follows_streams = False
-    """Whether a stream or a generator that the function returns is part of the activity."""
-
-    @abstractmethod
-    def end(self, error: BaseException | None, result: Any = None) -> None:
-        """It may be called again, but only the first call counts."""
-
-    def __enter__(self) -> None:
-        self.scope.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.scope.__exit__()
-        if error is not None:
-            self.end(error)
-
-
-Begin = Callable[[tuple[Any, ...], dict[str, Any]], Activity | str | None]
-"""Given a call's arguments: its activity, None to call it untraced, or text to return instead."""
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], Activity | Refusal | None]
+"""Given a call's arguments: its activity, None to call it untraced, or what to give instead."""
 
 
 def wrap(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
@@ -52,22 +31,30 @@ def wrap(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
 
 
 def _plain_wrapper(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    is_awaited = False  # An async function under another, plain decorator shows only when called.
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_awaited
         activity = begin(args, kwargs)
-        if not isinstance(activity, Activity):
-            return activity or function(*args, **kwargs)
-        with activity:
+        if isinstance(activity, Refusal):
+            return _give_when_awaited(activity) if is_awaited else activity.give()
+        with activity or _Untraced():
             result = function(*args, **kwargs)
-        return _conclude(activity, result)
+        is_awaited = type(result) is CoroutineType
+        return _conclude(activity, result) if activity else result
 
     return wrapper
+
+
+async def _give_when_awaited(refusal: Refusal) -> Any:
+    return refusal.give()
 
 
 def _coroutine_wrapper(function: Callable[..., Awaitable[Any]], begin: Begin) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         activity = begin(args, kwargs)
         if not isinstance(activity, Activity):
-            return activity or await function(*args, **kwargs)
+            return activity.give() if activity else await function(*args, **kwargs)
         with activity:
             result = await function(*args, **kwargs)
         return _conclude(activity, result)
@@ -78,9 +65,8 @@ def _coroutine_wrapper(function: Callable[..., Awaitable[Any]], begin: Begin) ->
 def _generator_wrapper(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         activity = begin(args, kwargs) or _Untraced()
-        if isinstance(activity, str):
-            yield activity
-            return None
+        if isinstance(activity, Refusal):
+            return activity.give()
         with activity:
             generator = function(*args, **kwargs)
         resume, argument = generator.send, None
@@ -108,8 +94,8 @@ def _generator_wrapper(function: Callable[..., Any], begin: Begin) -> Callable[.
 def _async_generator_wrapper(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         activity = begin(args, kwargs) or _Untraced()
-        if isinstance(activity, str):
-            yield activity
+        if isinstance(activity, Refusal):
+            activity.give()
             return
         with activity:
             generator = function(*args, **kwargs)

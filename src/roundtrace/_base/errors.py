@@ -1,7 +1,8 @@
 """The guards' exceptions, and what an exception means for a span."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from .records import LimitReason
 
 # Frameworks pause or redirect a run by raising these. They are listed by package and name, so
 # that we import no framework.
@@ -32,37 +33,38 @@ class ToolRefused(Exception):  # noqa: N818 - a name of the contract
         return ToolRefused, self.args
 
 
-class RoundLimitExceeded(Exception):  # noqa: N818 - a name of the contract
-    """The model kept asking for tools past `max_tool_rounds`; the request was not sent."""
+class LimitExceeded(Exception):  # noqa: N818 - a name of the contract
+    """The model went on asking for tools after being told twice to answer.
+
+    It is raised in place of the next provider call, which is not sent. `reason` says why the run
+    was being wrapped up: `round_limit` or `stuck`.
+    """
+
+    def __init__(self, message: str = "", reason: LimitReason = "round_limit") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
-class RaisedFailure(NamedTuple):
-    """What a refusal needs of a tool's exception, without keeping its traceback alive."""
-
-    kind: type[BaseException]
-    attributes: Mapping[str, object]
+class RoundLimitExceeded(LimitExceeded):
+    """The `LimitExceeded` of `max_tool_rounds`."""
 
 
-def refusal_like(failure: RaisedFailure, text: str) -> ToolRefused:
-    """A `ToolRefused` that the handler which caught the tool's failures catches too."""
+def refusal_like(failure: BaseException, text: str) -> ToolRefused | None:
+    """A `ToolRefused` that a handler of `failure` catches too, if its class allows that."""
     try:
-        kind = _refusal_class(failure.kind)
+        bases = (ToolRefused,) if isinstance(failure, ToolRefused) else (ToolRefused, type(failure))
+        kind: type[ToolRefused] = type("ToolRefused", bases, {"__module__": "roundtrace"})
         members = ([ToolRefused(text)],) if issubclass(kind, ExceptionGroup) else ()
         refusal = kind.__new__(kind, text, *members)
-    except TypeError:  # The class is final, or is built from other arguments.
-        return ToolRefused(text)
+    except Exception:  # The class is final, or is built from other arguments.
+        return None
     refusal.args = (text,)
     if isinstance(refusal, OSError):
         refusal.strerror = text
     # Frameworks send the model `message` or `content` rather than `str(error)`.
-    for name, value in failure.attributes.items():
+    for name, value in vars(failure).items():
         vars(refusal)[name] = text if name in ("message", "content") else value
     return refusal
-
-
-def _refusal_class(kind: type[BaseException]) -> type[ToolRefused]:
-    bases = (ToolRefused,) if issubclass(kind, ToolRefused) else (ToolRefused, kind)
-    return type("ToolRefused", bases, {"__module__": "roundtrace"})
 
 
 def is_interruption(error: BaseException) -> bool:
@@ -80,7 +82,7 @@ def is_limit(error: BaseException | None) -> bool:
     """
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_limit, error.exceptions))
-    if error is None or isinstance(error, RoundLimitExceeded):
+    if error is None or isinstance(error, LimitExceeded):
         return error is not None
     earlier = error.__cause__ or error.__context__
     return is_limit(earlier) and (earlier is error.__cause__ or str(earlier) in str(error))

@@ -41,6 +41,13 @@ def _require_instance(kind: type, option: str, value: object) -> None:
     _require(isinstance(value, kind), option, f"a roundtrace.{kind.__name__}(...)", value)
 
 
+def _tool_names(option: str, value: Any) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) else value
+    all_names = isinstance(names, Collection) and all(isinstance(name, str) for name in names)
+    _require(all_names, option, "a collection of tool names", value)
+    return tuple(names)
+
+
 def _require_content_setting(option: str, value: object) -> None:
     _require(isinstance(value, bool) or value == "full", option, 'True, False or "full"', value)
 
@@ -125,14 +132,22 @@ class RoundWarning(_Mergeable):
 
 @dataclass(frozen=True)
 class RepeatGuard(_Mergeable):
-    """What happens when the model repeats a tool call with the same arguments.
+    """What happens when the model repeats tool calls that bring nothing new.
+
+    A call brings nothing new if it gave that result before, or its tool gave that error twice.
+    Each threshold counts identical calls with nothing new in between, and also rounds in a row
+    with nothing new.
 
     Args:
-        notify_after: At this many identical calls, the model gets a notice. None turns it off.
+        notify_after: At this many, the model gets a notice. None turns it off.
         escalate_after: At this many, it gets a stronger one. None turns it off.
         refuse_failed_after: After this many failures in a row, `@tool` refuses to run the call.
-            None turns it off.
-        ignore: The names of tools that never count, such as pollers.
+            That lasts until any call brings a new result without failing. None turns it off.
+        ignore: The names of tools that never count, such as a poller that shows no progress.
+        stop_after: At this many, tools are forbidden so that the model answers, and the run's
+            outcome is `stuck`. None turns it off.
+        compare_results: False counts every identical call over the whole run, for tools whose
+            results always differ, by a timestamp for instance.
 
     Raises:
         ValueError: If a field is invalid. The message names the field.
@@ -146,20 +161,20 @@ class RepeatGuard(_Mergeable):
     escalate_after: int | None = _default(5)
     refuse_failed_after: int | None = _default(4)
     ignore: Collection[str] = _default(())
+    stop_after: int | None = _default(8)
+    compare_results: bool = _default(True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for option, least in ("notify_after", 2), ("escalate_after", 2), ("refuse_failed_after", 1):
+        for option in "notify_after", "escalate_after", "refuse_failed_after", "stop_after":
             if getattr(self, option) is not None:
-                require_count(option, getattr(self, option), least)
+                require_count(option, getattr(self, option), 1 if "failed" in option else 2)
+        _require_flag("compare_results", self.compare_results)
         if self._unset.isdisjoint(("notify_after", "escalate_after")):
             notify, escalate = self.notify_after, self.escalate_after
             in_order = notify is None or escalate is None or escalate > notify
             _require(in_order, "escalate_after", f"above notify_after ({notify})", escalate)
-        names = (self.ignore,) if isinstance(self.ignore, str) else self.ignore
-        all_names = isinstance(names, Collection) and all(isinstance(n, str) for n in names)
-        _require(all_names, "ignore", "a collection of tool names", self.ignore)
-        object.__setattr__(self, "ignore", tuple(names))
+        object.__setattr__(self, "ignore", _tool_names("ignore", self.ignore))
 
 
 class RunOptions(TypedDict, total=False):
@@ -171,6 +186,7 @@ class RunOptions(TypedDict, total=False):
     max_tool_rounds: Annotated[int | None, partial(require_count, least=1)]
     warn: Annotated[RoundWarning | None, partial(_require_instance, RoundWarning)]
     repeats: Annotated[RepeatGuard | None, partial(_require_instance, RepeatGuard)]
+    answer_tools: Annotated[Collection[str] | None, _tool_names]
     single_turn: Annotated[bool | None, _require_flag]
     capture_content: Annotated[bool | Literal["full"] | None, _require_content_setting]
     stream_usage: Annotated[bool | None, _require_flag]
@@ -190,12 +206,13 @@ _DECLARED = get_type_hints(Options, include_extras=True)
 
 def checked(options: Mapping[str, Any]) -> Options:
     """The options that were given. A bad one raises, naming the option."""
+    given = {}
     for option, value in options.items():
         if option not in _DECLARED:
             raise TypeError(f"unknown option {option!r}; the options are {', '.join(_DECLARED)}")
-        if value is not None:
-            _DECLARED[option].__metadata__[0](option, value)
-    return cast(Options, {option: value for option, value in options.items() if value is not None})
+        if value is not None:  # A check may give the value back in a tidier form.
+            given[option] = _DECLARED[option].__metadata__[0](option, value) or value
+    return cast(Options, given)
 
 
 def merged(outer: Mapping[str, Any], own: Mapping[str, Any]) -> Options:

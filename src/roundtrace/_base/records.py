@@ -8,10 +8,12 @@ from typing import Any, Literal, NamedTuple
 RoundOutcome = Literal["answer", "tool_calls", "refusal", "truncated", "error", "cancelled"]
 """How a round ended."""
 ToolOutcome = Literal["ok", "error", "refused", "unknown"]
-RunOutcome = Literal["completed", "round_limit", "error", "cancelled"]
+LimitReason = Literal["round_limit", "stuck"]
+"""Why a run is wrapped up."""
+RunOutcome = Literal["completed", "error", "cancelled"] | LimitReason
 RefusalReason = Literal["declined", "content_filter", "prompt_blocked", "guardrail", "fallback"]
 """Who or what refused a round."""
-GuardEventName = Literal["round_warning", "repeat_notice", "round_limit", "tool_refused"]
+GuardEventName = Literal["round_warning", "repeat_notice", "round_limit", "stuck", "tool_refused"]
 
 Message = dict[str, Any]
 """A message or a part in the shape of the GenAI conventions."""

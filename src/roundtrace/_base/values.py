@@ -76,7 +76,7 @@ def digest(value: Any) -> int | None:
 
 def _hashable(value: Any, enclosing: tuple[int, ...]) -> object:
     kind = type(value)
-    if kind is str or value is None:
+    if kind is str or value is None or kind is bytes:
         return value
     if kind is int or kind is bool or kind is float:
         # As text, since -1 and -2 have one hash. 1.0 and 1 are the same JSON number.

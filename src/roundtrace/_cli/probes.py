@@ -7,13 +7,14 @@ any release may rename one.
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from roundtrace._api.decorators import agent
 from roundtrace._api.run import run
+from roundtrace._base.records import ToolCall
 from roundtrace._telemetry import names
 from roundtrace.testing import Captured, capture
 
@@ -123,17 +124,28 @@ async def _quiets_the_official_packages(url: str) -> bool:
 
 async def _sees_pydantic_ais_answer_tool(url: str) -> bool:
     model = import_module("pydantic_ai.models.test").TestModel()
+    output = import_module("pydantic_ai").ToolOutput(int, name="answer")
     with capture(), run("doctor") as probing:
-        await import_module("pydantic_ai").Agent(model, output_type=int).run("Hi")
-    return probing._state.ask(lambda loop, _: bool(loop.answer_tools))
+        await import_module("pydantic_ai").Agent(model, output_type=output).run("Hi")
+    return probing._state.ask(lambda loop, _: "answer" in loop.answer_tools)
 
 
-async def _sees_langchains_answer_tool(url: str) -> bool:
-    model = import_module("langchain_anthropic").ChatAnthropic(model="doctor", api_key="mock")
+async def _sees_langchains_answer_tool(package: str, kind: str, url: str) -> bool:
+    model = getattr(import_module(package), kind)(model="doctor", api_key="mock")
     tool = import_module("langchain_core.tools").Tool("answer", None, "Gives the answer.")
     with capture(), run("doctor") as probing:
         model.bind_tools([tool], tool_choice="any")
-    return probing._state.ask(lambda loop, _: bool(loop.answer_tools))
+    return probing._state.ask(lambda loop, _: "answer" in loop.answer_tools)
+
+
+async def _sees_mcp_calls(url: str) -> bool:
+    """The session has no server, so the call fails, which is as good a test as a result."""
+    call_tool = import_module("mcp").ClientSession.call_tool
+    with capture() as captured, run("doctor") as probing, suppress(AttributeError):
+        with probing.round(provider="doctor") as round_:
+            round_.finish(tool_calls=[ToolCall("search")])
+        await call_tool(object(), "search")
+    return [span.failed for span in captured.tools] == [True]
 
 
 PROBES: dict[str, Callable[[str], Awaitable[bool]]] = {
@@ -145,7 +157,11 @@ PROBES: dict[str, Callable[[str], Awaitable[bool]]] = {
     "litellm": partial(_records_each_call, _litellm),
     "opentelemetry-util-genai": _quiets_the_official_packages,
     "pydantic-ai-slim": _sees_pydantic_ais_answer_tool,
-    "langchain-anthropic": _sees_langchains_answer_tool,
+    "langchain-anthropic": partial(
+        _sees_langchains_answer_tool, "langchain_anthropic", "ChatAnthropic"
+    ),
+    "langchain-openai": partial(_sees_langchains_answer_tool, "langchain_openai", "ChatOpenAI"),
+    "mcp": _sees_mcp_calls,
 }
 """By the distribution that is hooked."""
 

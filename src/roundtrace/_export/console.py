@@ -21,6 +21,7 @@ _OUTCOME_STYLES = {
     "error": "bold red",
     "refusal": "bold magenta",
     "refused": "bold magenta",
+    "stuck": "bold yellow",
 }
 _OUTCOME_WORDS = {"refusal": "model refusal", "refused": "tool refusal"}
 

@@ -1,6 +1,6 @@
 """Anthropic Messages, beta included."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from roundtrace._base.records import (
@@ -11,17 +11,19 @@ from roundtrace._base.records import (
     Reply,
     Request,
     ToolCall,
-    ToolResult,
     Usage,
     short,
     total_usage,
 )
 
 from .base import (
+    ANY_TOOL,
+    REMOVED,
     Fields,
     Fold,
     Format,
     GuardText,
+    Result,
     call_part,
     code,
     count,
@@ -99,13 +101,14 @@ def _read_steps(steps: list[Fields], reply: Reply) -> None:
             reply.refusal = "fallback"
 
 
-def _result(block: Fields) -> ToolResult:
+def _result(block: Fields) -> Result:
     content = block.get("content")
     failed = block.get("is_error") is True or block.get("status") == "failed"
-    return ToolResult(
+    return Result(
         text(block.get("tool_use_id")),
         None if block.get("status") == "running" else failed,
         content if content is None or isinstance(content, str) else _parts(content),
+        raw=content,
     )
 
 
@@ -220,7 +223,7 @@ class MessagesFormat(Format):
     def refusal_in(self, error: BaseException) -> RefusalReason | None:
         return _filtered(view(view(getattr(error, "body", None)).get("error")))
 
-    def results(self, message: Any) -> Sequence[ToolResult]:
+    def results(self, message: Any) -> Sequence[Result]:
         fields = view(message)
         if fields.get("role") != "user":
             return ()
@@ -247,10 +250,28 @@ class MessagesFormat(Format):
         blocks.insert(last + 1, {"type": "text", "text": guard_text.joined()})
         return [{**view(message), "content": blocks}]
 
-    def forces_tools(self, body: Fields) -> bool:
-        return view(body.get("tool_choice")).get("type") in ("any", "tool")
+    def forced_tool(self, body: Fields) -> str | None:
+        choice = view(body.get("tool_choice"))
+        return (
+            (text(choice.get("name")) or ANY_TOOL)
+            if choice.get("type") in ("any", "tool")
+            else None
+        )
 
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
+    def honours_tool_choice(self, request: Request) -> bool:
+        endpoint = request.endpoint
+        if endpoint.provider != "anthropic":
+            return endpoint.provider.startswith(("aws.", "gcp.", "azure."))
+        return (endpoint.host or "").endswith("anthropic.com") or "claude" in (request.model or "")
+
+    def offer_only(self, request: Request, names: Collection[str]) -> dict[str, Any]:
+        kept = self._named(request.tools, names)
+        # An MCP server must be named by one of the tools.
+        return {"mcp_servers": REMOVED, "tools": kept or REMOVED} | (
+            {} if kept else {"tool_choice": REMOVED}
+        )
+
+    def forbid_tools(self, request: Request) -> dict[str, Any]:
         # A thread's tools stay active although its later requests do not list them.
         return {"tool_choice": {"type": "none"}} if request.tools or request.server_held else {}
 

@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from roundtrace._base.records import (
     OTHER,
@@ -13,7 +13,6 @@ from roundtrace._base.records import (
     RefusalReason,
     Reply,
     Request,
-    ToolResult,
     Usage,
     short,
 )
@@ -24,6 +23,28 @@ _EMPTY: Fields = MappingProxyType({})
 _LARGEST_COUNT = 2**53
 _MOST_STOPS = 16
 _CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+ANY_TOOL = "*"
+"""A request forces the model to call a tool, but leaves it the choice."""
+REMOVED: Any = object()
+"""Among the changes to a body, this value takes its key out."""
+
+
+class Result(NamedTuple):
+    """The answer to a tool call, as a request carries it."""
+
+    id: str | None = None
+    failed: bool | None = None
+    """The provider's flag; None if the format has none."""
+    output: Any = None
+    """For capture, so without binary data."""
+    name: str | None = None
+    raw: Any = None
+    """As it is sent. Two screenshots differ only here."""
+
+
+def changed(body: Fields, changes: Fields) -> dict[str, Any]:
+    return {key: value for key, value in {**body, **changes}.items() if value is not REMOVED}
 
 
 def view(value: Any) -> Fields:
@@ -137,7 +158,7 @@ def call_part(name: Any, arguments: Any, call_id: Any) -> Message:
     }
 
 
-def result_part(result: ToolResult) -> Message:
+def result_part(result: Result) -> Message:
     return {"type": "tool_call_response", "id": result.id, "response": result.output}
 
 
@@ -241,7 +262,7 @@ class Format(ABC):
         return None
 
     @abstractmethod
-    def results(self, message: Any) -> Sequence[ToolResult]:
+    def results(self, message: Any) -> Sequence[Result]:
         """The tool results in one message of a request."""
 
     @abstractmethod
@@ -273,13 +294,44 @@ class Format(ABC):
         `apart` is the answer of `takes_text_after_results`.
         """
 
-    @abstractmethod
-    def forces_tools(self, body: Fields) -> bool:
-        """Whether the request makes the model call a tool."""
+    def distrusts_text_in_results(self, request: Request) -> bool:
+        """True for a model that may take instructions inside a result for a prompt injection."""
+        return False
+
+    def text_message(self, role: Literal["user", "assistant"], content: str) -> Any:
+        return {"role": role, "content": content}
+
+    def with_user_text(self, last: Sequence[Any], addition: str) -> list[Any]:
+        """What replaces a conversation's last message, if any, so that it ends in this text."""
+        fields = view(last[0]) if last else _EMPTY
+        if fields.get("role") != "user":
+            return [*last, self.text_message("user", addition)]
+        content = fields.get("content")
+        if isinstance(content, str):
+            return [{**fields, "content": paragraphs((content, addition))}]
+        return [{**fields, "content": [*items(content), self.text_block(addition)]}]
+
+    def text_block(self, content: str) -> Any:
+        return {"type": "text", "text": content}
 
     @abstractmethod
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any] | None:
-        """The changes to `body` that forbid tool calls; None if the provider has no way."""
+    def forced_tool(self, body: Fields) -> str | None:
+        """The tool that the request makes the model call, or `ANY_TOOL`."""
+
+    @abstractmethod
+    def honours_tool_choice(self, request: Request) -> bool:
+        """Whether this server is known to obey `forbid_tools`. Others ignore it, or answer 400."""
+
+    @abstractmethod
+    def forbid_tools(self, request: Request) -> dict[str, Any]:
+        """The changes to the body that forbid tool calls, and keep the list of tools."""
+
+    @abstractmethod
+    def offer_only(self, request: Request, names: Collection[str]) -> dict[str, Any]:
+        """The changes to the body that leave only these tools in it, or none."""
+
+    def _named(self, tools: Iterable[Any], names: Collection[str]) -> list[Any]:
+        return [t for t in tools if any(found["name"] in names for found in self.definitions([t]))]
 
     def ask_for_usage(self, body: Fields) -> dict[str, Any]:
         """The changes to `body` that make a stream report usage, where it would not."""

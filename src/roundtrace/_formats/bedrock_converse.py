@@ -1,6 +1,6 @@
 """Amazon Bedrock's Converse and ConverseStream."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from roundtrace._base.records import (
@@ -11,16 +11,19 @@ from roundtrace._base.records import (
     Reply,
     Request,
     ToolCall,
-    ToolResult,
     short,
 )
 
 from .base import (
+    ANY_TOOL,
+    REMOVED,
     Fields,
     Fold,
     Format,
     GuardText,
+    Result,
     call_part,
+    changed,
     code,
     count,
     definition,
@@ -59,16 +62,15 @@ def _is_claude(request: Request) -> bool:
     return "anthropic." in (request.model or "")
 
 
-def _result(result: Fields) -> ToolResult:
+def _result(result: Fields) -> Result:
     blocks = [view(block) for block in items(result.get("content"))]
     if len(blocks) == 1 and ("text" in blocks[0] or "json" in blocks[0]):
         output = blocks[0].get("text", blocks[0].get("json"))
     else:
         output = [block if "json" in block else _part(block) for block in blocks]
     status = result.get("status")  # Only some models take a status.
-    return ToolResult(
-        text(result.get("toolUseId")), None if status is None else status == "error", output
-    )
+    failed = None if status is None else status == "error"
+    return Result(text(result.get("toolUseId")), failed, output, raw=result.get("content"))
 
 
 def _part(block: Fields) -> Message:
@@ -155,7 +157,7 @@ class ConverseFormat(Format):
     def fold(self, keep_text: bool) -> Fold:
         return _ConverseFold(keep_text)
 
-    def results(self, message: Any) -> Sequence[ToolResult]:
+    def results(self, message: Any) -> Sequence[Result]:
         fields = view(message)
         if fields.get("role") != "user":
             return ()
@@ -194,23 +196,37 @@ class ConverseFormat(Format):
             blocks[last] = {"toolResult": {**result, "content": content}}
         return [{**message, "content": blocks}]
 
-    def forces_tools(self, body: Fields) -> bool:
-        own = view(view(body.get("additionalModelRequestFields")).get("tool_choice")).get("type")
-        choices = {*view(view(body.get("toolConfig")).get("toolChoice")), text(own)}
-        return bool(choices & {"any", "tool"})
+    def text_block(self, content: str) -> Any:
+        return {"text": content}
 
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any] | None:
-        config = view(body.get("toolConfig"))
-        extra = view(body.get("additionalModelRequestFields"))
+    def text_message(self, role: str, content: str) -> Any:
+        return {"role": role, "content": [self.text_block(content)]}
+
+    def forced_tool(self, body: Fields) -> str | None:
+        own = view(view(body.get("additionalModelRequestFields")).get("tool_choice"))
+        choice = view(view(body.get("toolConfig")).get("toolChoice"))
+        if {*choice, text(own.get("type"))}.isdisjoint(("any", "tool")):
+            return None
+        return text((view(choice.get("tool")) or own).get("name")) or ANY_TOOL
+
+    def honours_tool_choice(self, request: Request) -> bool:
+        return _is_claude(request)  # Converse has no "none", but passes Claude's own through.
+
+    def forbid_tools(self, request: Request) -> dict[str, Any]:
         if not request.tools:
             return {}
-        # Converse has no "none", but passes Claude's own through.
-        if not _is_claude(request):
-            return None
+        extra = view(request.body.get("additionalModelRequestFields"))
         return {
-            "toolConfig": {key: value for key, value in config.items() if key != "toolChoice"},
+            "toolConfig": {"tools": request.tools},
             "additionalModelRequestFields": {**extra, "tool_choice": {"type": "none"}},
         }
+
+    def offer_only(self, request: Request, names: Collection[str]) -> dict[str, Any]:
+        if kept := self._named(request.tools, names):
+            return {"toolConfig": {**request.body["toolConfig"], "tools": kept}}
+        extra = view(request.body.get("additionalModelRequestFields"))
+        own = changed(extra, {"tool_choice": REMOVED})
+        return {"toolConfig": REMOVED, "additionalModelRequestFields": own or REMOVED}
 
 
 class _Block:

@@ -1,7 +1,7 @@
 """Gemini's generateContent: the SDK's snake_case models, and the camelCase JSON of the wire."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
 from operator import itemgetter
@@ -13,17 +13,20 @@ from roundtrace._base.records import (
     Reply,
     Request,
     ToolCall,
-    ToolResult,
     Usage,
     short,
 )
 
 from .base import (
+    ANY_TOOL,
+    REMOVED,
     Fields,
     Fold,
     Format,
     GuardText,
+    Result,
     call_part,
+    changed,
     code,
     count,
     definition,
@@ -119,11 +122,12 @@ def _parts_of(message: Any) -> Sequence[Any]:
     return (parts,) if isinstance(parts, Mapping) else items(parts)
 
 
-def _result(response: Any) -> ToolResult:
+def _result(response: Any) -> Result:
     fields = view(response)
     output = fields.get("response")
     failed = bool(view(output).get("error"))
-    return ToolResult(text(fields.get("id")), failed, output, short(fields.get("name")))
+    raw = [output, fields.get("parts")]
+    return Result(text(fields.get("id")), failed, output, short(fields.get("name")), raw)
 
 
 def _part(part: Any) -> Message:
@@ -268,7 +272,7 @@ class GenerateFormat(Format):
     def fold(self, keep_text: bool) -> Fold:
         return _GenerateFold(keep_text)
 
-    def results(self, message: Any) -> Sequence[ToolResult]:
+    def results(self, message: Any) -> Sequence[Result]:
         responses = (_fields(part).get("function_response") for part in _parts_of(message))
         return [_result(response) for response in responses if response]
 
@@ -309,29 +313,55 @@ class GenerateFormat(Format):
             return [_with(message, "parts", parts)]
         return [parts] if isinstance(message, list) else parts
 
-    def forces_tools(self, body: Fields) -> bool:
-        calling = _fields(self._config(body).get("tool_config")).get("function_calling_config")
-        return (_name(_fields(calling).get("mode")) or "").upper() == "ANY"
+    def text_message(self, role: str, content: str) -> Any:
+        return {"role": "model" if role == "assistant" else role, "parts": [{"text": content}]}
 
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any] | None:
-        config = self._config(body)
-        if config.get("cached_content"):  # Gemini rejects a tool configuration beside a cache.
-            return None
-        tool_config = config.get("tool_config")
+    def with_user_text(self, last: Sequence[Any], addition: str) -> list[Any]:
+        return [*last, self.text_message("user", addition)]  # Gemini's roles need not alternate.
+
+    def _calling(self, body: Fields) -> Fields:
+        return _fields(
+            _fields(self._config(body).get("tool_config")).get("function_calling_config")
+        )
+
+    def forced_tool(self, body: Fields) -> str | None:
+        calling = self._calling(body)
+        allowed = items(calling.get("allowed_function_names"))
+        forces = (_name(calling.get("mode")) or "").upper() == "ANY"
+        return (allowed[0] if len(allowed) == 1 else ANY_TOOL) if forces else None
+
+    def honours_tool_choice(self, request: Request) -> bool:
+        # Gemini rejects a tool configuration beside a cache.
+        return not self._config(request.body).get("cached_content")
+
+    def forbid_tools(self, request: Request) -> dict[str, Any]:
         if not any(tool["type"] == "function" for tool in self.definitions(request.tools)):
             return {}
-        kept = {k: v for k, v in _fields(tool_config).items() if v is not None}
-        return self._with_tool_config(body, {**kept, "function_calling_config": {"mode": "NONE"}})
+        return self._with_tools(request, request.tools, {"mode": "NONE"})
 
-    def _with_tool_config(self, body: Fields, tool_config: dict[str, Any]) -> dict[str, Any]:
-        config = body["config"]
-        if hasattr(config, "model_copy"):  # `model_copy` would not validate, so we build anew.
-            config = {
-                **{k: v for k, v in view(config).items() if v is not None},
-                "tool_config": tool_config,
-            }
-            return {"config": type(body["config"])(**config)}
-        return {"config": _with(config, "tool_config", tool_config)}
+    def offer_only(self, request: Request, names: Collection[str]) -> dict[str, Any]:
+        functions = [tool for tool in request.tools if callable(tool)]
+        declared = (items(_fields(tool).get("function_declarations")) for tool in request.tools)
+        kept = [each for group in declared for each in group if view(each).get("name") in names]
+        tools = self._named(functions, names) + [{"function_declarations": kept}] * bool(kept)
+        is_forced = tools and self.forced_tool(request.body)
+        return self._with_tools(request, tools, {"mode": "ANY"} if is_forced else None)
+
+    def _with_tools(
+        self, request: Request, tools: Sequence[Any], calling: Fields | None
+    ) -> dict[str, Any]:
+        given = _fields(self._config(request.body).get("tool_config"))
+        settings = {**given, "function_calling_config": calling}
+        tool_config = {key: value for key, value in settings.items() if value is not None}
+        return self._with_config(
+            request.body, {"tools": tools or REMOVED, "tool_config": tool_config or REMOVED}
+        )
+
+    def _with_config(self, body: Fields, changes: Fields) -> dict[str, Any]:
+        given = body.get("config")
+        config = changed({k: v for k, v in _fields(given).items() if v is not None}, changes)
+        # `model_copy` would not validate, so the SDK's model is built anew.
+        return {"config": type(given)(**config) if hasattr(given, "model_copy") else config}
 
 
 class _GenerateWireFormat(GenerateFormat):
@@ -341,8 +371,9 @@ class _GenerateWireFormat(GenerateFormat):
         fields = _fields(body)
         return {**fields, **_fields(fields.get("generation_config"))}
 
-    def _with_tool_config(self, body: Fields, tool_config: dict[str, Any]) -> dict[str, Any]:
-        return {"tool_config" if "tool_config" in body else "toolConfig": tool_config}
+    def _with_config(self, body: Fields, changes: Fields) -> dict[str, Any]:
+        key = "tool_config" if "tool_config" in body else "toolConfig"
+        return {"tools": changes["tools"], key: changes["tool_config"]}
 
 
 class _Candidate:

@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, and the many servers that imitate it."""
 
+import json
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +14,6 @@ from roundtrace._base.records import (
     Reply,
     Request,
     ToolCall,
-    ToolResult,
     short,
 )
 
@@ -21,6 +21,7 @@ from .base import (
     Fields,
     Fold,
     GuardText,
+    Result,
     call_part,
     code,
     count,
@@ -37,6 +38,8 @@ from .openai_common import (
     OpenAIFormat,
     attach_beside,
     content_parts,
+    is_openai_model,
+    is_openais_own,
     output_type,
     policy_refusal,
     price_tier,
@@ -75,7 +78,6 @@ _TELLING_FIELD = re.compile(
     rb'"(?:(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
     rb'|index"\s*:\s*[1-9])'
 )
-_OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
 
 
@@ -152,12 +154,12 @@ class ChatFormat(OpenAIFormat):
     def fold(self, keep_text: bool) -> Fold:
         return _ChatFold(keep_text)
 
-    def results(self, message: Any) -> Sequence[ToolResult]:
+    def results(self, message: Any) -> Sequence[Result]:
         fields = view(message)
         if fields.get("role") not in ("tool", "function"):
             return ()
-        call_id, output = text(fields.get("tool_call_id")), result_output(fields.get("content"))
-        return (ToolResult(call_id, None, output, text(fields.get("name"))),)
+        call_id, content = text(fields.get("tool_call_id")), fields.get("content")
+        return (Result(call_id, None, result_output(content), text(fields.get("name")), content),)
 
     def message(self, message: Any) -> Message:
         if results := self.results(message):
@@ -167,14 +169,13 @@ class ChatFormat(OpenAIFormat):
 
     def takes_text_after_results(self, request: Request) -> bool:
         # Mistral's models answer 400 to a user message after results, on any server.
-        model, endpoint = request.model or "", request.endpoint
-        if _MISTRAL_MODEL.search(model):
+        if _MISTRAL_MODEL.search(request.model or ""):
             return False
-        return (
-            endpoint.provider == "azure.ai.openai"
-            or (endpoint.host or "").endswith("api.openai.com")
-            or bool(_OPENAI_MODEL.search(model))
-        )
+        is_openais = is_openais_own(request) or is_openai_model(request)
+        return is_openais or self.distrusts_text_in_results(request)
+
+    def distrusts_text_in_results(self, request: Request) -> bool:
+        return "claude" in (request.model or "").lower()
 
     def attach(self, message: Any, guard_text: GuardText, *, apart: bool) -> list[Any]:
         if apart:
@@ -231,8 +232,11 @@ class _Choice:
         call.id = call.id or call_id
         if name and name != call.name:
             call.name += name
-        if arguments := text(target.get("arguments") or target.get("input")):
-            call.arguments.append(arguments)
+        arguments = target.get("arguments") or target.get("input")
+        if isinstance(arguments, dict):  # Some servers send the arguments whole, as an object.
+            arguments = json.dumps(arguments, default=str)
+        if piece := text(arguments):
+            call.arguments.append(piece)
 
     def body(self) -> Fields:
         message: dict[str, Any] = {key: "".join(parts) for key, parts in self.texts.items()}

@@ -1,11 +1,14 @@
 """What OpenAI's Chat Completions and Responses formats share."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from roundtrace._base.records import Details, Message, RefusalReason, Request, Usage
 
 from .base import (
+    ANY_TOOL,
+    REMOVED,
     Fields,
     Format,
     GuardText,
@@ -37,8 +40,27 @@ _POLICY_CODES = frozenset(
 # DeepSeek, Mistral and Together report cached tokens under these keys.
 _OTHER_CACHE_KEYS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 
+_OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
+_TOOL_KEYS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
+
 UsageKeys = tuple[str, str, str, str]
 """A format's keys for the input count, the output count, and the details of each."""
+
+
+def is_openais_own(request: Request) -> bool:
+    endpoint = request.endpoint
+    return endpoint.provider == "azure.ai.openai" or (endpoint.host or "").endswith(
+        "api.openai.com"
+    )
+
+
+def is_behind_a_gateway(request: Request) -> bool:
+    """The host is none that we know, so the provider is only the client's own."""
+    return request.endpoint.provider == "openai"
+
+
+def is_openai_model(request: Request) -> bool:
+    return bool(_OPENAI_MODEL.search(request.model or ""))
 
 
 def policy_refusal(error: Any) -> RefusalReason | None:
@@ -146,11 +168,26 @@ class OpenAIFormat(Format):
                 found.append(definition((view(tool.get(kind)) or tool).get("name"), kind))
         return found
 
-    def forces_tools(self, body: Fields) -> bool:
+    def forced_tool(self, body: Fields) -> str | None:
         choice = body.get("tool_choice") or body.get("function_call")
         allowed = view(view(choice).get("allowed_tools")) or view(choice)
-        return choice == "required" or bool(allowed and allowed.get("mode") != "auto")
+        if choice == "required" or allowed.get("mode") == "required":
+            return ANY_TOOL
+        return self.definitions([allowed])[0]["name"] if allowed and "mode" not in allowed else None
 
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
-        key = "function_call" if items(body.get("functions")) else "tool_choice"
+    def honours_tool_choice(self, request: Request) -> bool:
+        return is_openais_own(request) or (
+            is_behind_a_gateway(request) and is_openai_model(request)
+        )
+
+    def forbid_tools(self, request: Request) -> dict[str, Any]:
+        key = "function_call" if items(request.body.get("functions")) else "tool_choice"
         return {key: "none"} if request.tools else {}
+
+    def offer_only(self, request: Request, names: Collection[str]) -> dict[str, Any]:
+        if kept := self._named(request.tools, names):
+            # A choice that lists the allowed tools would name some that are gone.
+            is_free = not self.forced_tool(request.body) and "tool_choice" in request.body
+            key = "functions" if request.body.get("functions") else "tools"
+            return {key: kept, **({"tool_choice": "auto"} if is_free else {})}
+        return dict.fromkeys(_TOOL_KEYS, REMOVED)

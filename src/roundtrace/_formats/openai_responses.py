@@ -1,14 +1,15 @@
 """OpenAI Responses."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from roundtrace._base.records import Endpoint, Message, Reply, Request, ToolCall, ToolResult, short
+from roundtrace._base.records import Endpoint, Message, Reply, Request, ToolCall, short
 
 from .base import (
     Fields,
     Fold,
     GuardText,
+    Result,
     call_part,
     code,
     items,
@@ -47,7 +48,9 @@ _ARGUMENTS_OF = {
     "shell_call": "action",
     "apply_patch_call": "operation",
     "tool_search_call": "arguments",
+    "mcp_approval_request": "arguments",
 }
+_NOT_ARGUMENTS = ("id", "call_id", "status", "type", "execution")
 _TEXT_DELTA = "response.output_text.delta"
 # These events can be skipped, as the finished item brings all their content again.
 _REPEATED_LATER = (
@@ -61,15 +64,23 @@ def _kind(item: Fields) -> str:
     return text(item.get("type")) or "message"
 
 
+def _tools_in(item: Any) -> Sequence[Any]:
+    fields = view(item)
+    return items(fields.get("tools")) if fields.get("type") == "additional_tools" else ()
+
+
 def _client_call(item: Fields) -> ToolCall | None:
     kind = _kind(item)
+    if kind == "video_read_call" and item.get("execution") == "client":
+        arguments = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS}
+        return ToolCall("video_read", arguments, text(item.get("call_id")))
     if kind not in _ARGUMENTS_OF or item.get("execution") == "server":
         return None
     if view(item.get("environment")).get("type") not in (None, "local"):
         return None
     name = short(item.get("name")) or kind.removesuffix("_call")
-    arguments = item.get(_ARGUMENTS_OF[kind]) or item.get("actions")
-    return ToolCall(name, arguments, text(item.get("call_id")))
+    call_id = item.get("id" if kind == "mcp_approval_request" else "call_id")
+    return ToolCall(name, item.get(_ARGUMENTS_OF[kind]) or item.get("actions"), text(call_id))
 
 
 def _parts(item: Fields) -> list[Message]:
@@ -104,13 +115,15 @@ class ResponsesFormat(OpenAIFormat):
         conversation = body.get("conversation")
         if conversation := short(conversation) or short(view(conversation).get("id")):
             found["gen_ai.conversation.id"] = conversation
-        given = body.get("input")
+        given, tools = body.get("input"), items(body.get("tools"))
+        if not tools:  # They may be given in an item of the input instead.
+            tools = [tool for item in items(given) for tool in _tools_in(item)]
         return Request(
             "chat",
             endpoint,
             short(body.get("model")),
             [{"role": "user", "content": given}] if isinstance(given, str) else items(given),
-            items(body.get("tools")),
+            tools,
             body,
             found,
             text(body.get("instructions")),
@@ -174,14 +187,15 @@ class ResponsesFormat(OpenAIFormat):
     def fold(self, keep_text: bool) -> Fold:
         return _ResponsesFold(keep_text)
 
-    def results(self, message: Any) -> Sequence[ToolResult]:
+    def results(self, message: Any) -> Sequence[Result]:
         fields = view(message)
+        if _kind(fields) == "mcp_approval_response":  # The server runs the tool, out of our sight.
+            return (Result(text(fields.get("approval_request_id"))),)
         if not _kind(fields).endswith("_output") or fields.get("execution") == "server":
             return ()
-        failed = True if fields.get("status") == "failed" else None
-        return (
-            ToolResult(text(fields.get("call_id")), failed, result_output(fields.get("output"))),
-        )
+        failed, output = True if fields.get("status") == "failed" else None, fields.get("output")
+        shown = output if _kind(fields) == "shell_call_output" else result_output(output)
+        return (Result(text(fields.get("call_id")), failed, shown, raw=output),)
 
     def message(self, message: Any) -> Message:
         if results := self.results(message):
@@ -194,10 +208,20 @@ class ResponsesFormat(OpenAIFormat):
         is_prose = _kind(view(message)) in ("function_call_output", "custom_tool_call_output")
         return attach_beside(message, "output" if is_prose else "", guard_text)
 
-    def forbid_tools(self, body: Fields, request: Request) -> dict[str, Any]:
-        changes = super().forbid_tools(body, request)
-        # A stored prompt brings tools that the request does not list.
-        return {"tool_choice": "none"} if view(body.get("prompt")) else changes
+    def text_block(self, content: str) -> Any:
+        return {"type": "input_text", "text": content}
+
+    def honours_tool_choice(self, request: Request) -> bool:
+        # A stored prompt's tools, or those of an input item, cannot be taken out of the request.
+        return super().honours_tool_choice(request) or not request.body.get("tools")
+
+    def forbid_tools(self, request: Request) -> dict[str, Any]:
+        return {"tool_choice": "none"} if request.tools or view(request.body.get("prompt")) else {}
+
+    def offer_only(self, request: Request, names: Collection[str]) -> dict[str, Any]:
+        has_other_tools = view(request.body.get("prompt")) or any(map(_tools_in, request.messages))
+        changes = super().offer_only(request, names)
+        return changes | {"tool_choice": "none"} if has_other_tools and not names else changes
 
 
 class _ResponsesFold(Fold):

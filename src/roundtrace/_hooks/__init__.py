@@ -17,6 +17,8 @@ HOOKS = {
     "aiobotocore.client": "sdks.bedrock",
     "litellm.llms.custom_httpx.http_handler": "sdks.litellm",
     "opentelemetry.util.genai.handler": "compat.official",
+    "mcp.client.session": "sdks.mcp",
+    "langchain_openai.chat_models.base": "compat.answer_tools",
     "pydantic_ai.models": "compat.answer_tools",
     "langchain_anthropic.chat_models": "compat.answer_tools",
 }

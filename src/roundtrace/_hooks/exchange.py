@@ -78,7 +78,7 @@ def begin(
 ) -> tuple[Exchange | None, dict[str, Any]]:
     """Open a round, and give the changes to make to a copy of the body.
 
-    Raises only `RoundLimitExceeded`. There is no exchange if the call is not a round.
+    Raises only `LimitExceeded`. There is no exchange if the call is not a round.
     """
     try:
         request, exchange = format_.request(body, endpoint), None

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from roundtrace._base.records import LimitReason
+
 from .conversations import Conversation
 
 FORGOTTEN = "[left out: too large]"
@@ -23,8 +25,8 @@ class Call:
     id: str | None = None
     round_index: int = -1
     conversation: Conversation | None = None
-    past_limit: bool = False
-    """The model asked for it although it had no tool rounds left."""
+    forbidden_by: LimitReason | None = None
+    """Set if the model asked for it although it had been told to answer."""
     results_only: bool = False
     """The provider would reject text beside its result."""
     fills_schema: bool = False
@@ -32,5 +34,19 @@ class Call:
     key: int | None = None
     """The digest of its name and arguments; None if it does not count for the repeat guard."""
     repeat_count: int | None = None
+    """Which identical call of the run it is; None if it does not count, or its tool is ignored."""
+    is_decorated: bool = False
+    is_a_guess: bool = False
+    """The tool that ran may have been given another call's arguments."""
     failed: bool = False
     """Its failure has been counted, so the loop's own retries of it add no more."""
+    refused: bool = False
+    judged: bool = False
+    """The repeat guard has taken in its result."""
+    returned: int | None = None
+    """The digest of what its decorated tool gave, where no request will show us the result."""
+
+    @property
+    def counts_failures(self) -> bool:
+        """No refusal may rest on a guess."""
+        return self.repeat_count is not None and not self.is_a_guess

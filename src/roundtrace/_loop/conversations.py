@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from roundtrace._base.history import History
+from roundtrace._base.recent import Recent
 from roundtrace._base.records import Request
 from roundtrace._base.values import digest
 from roundtrace._formats.base import Format, view
+from roundtrace._guards.repeats import Progress
+from roundtrace._guards.wrap_up import WrapUp
 
 _CONVERSATIONS_KEPT = 64
 _HISTORIES_KEPT = 8
@@ -29,20 +32,23 @@ def _opening(format_: Format, messages: Sequence[Any]) -> int:
 class Conversation:
     """One line of requests, each of which carries on from the reply to the one before."""
 
-    def __init__(self, format_: Format, request: Request) -> None:
+    def __init__(self, format_: Format, request: Request | None) -> None:
         self.format = format_
         self.batch: Batch | None = None
         """The latest results, until a request has carried them."""
-        self.results_seen: dict[str, int] = {}
+        self.results_seen: Recent[str, int] = Recent()
         """How many messages of results it has had with each call id, or tool name."""
-        self.knows_limit = False
-        """Whether the model has been told in text that no tool rounds are left."""
+        self.progress: Progress | None = None
+        self.stuck: WrapUp | None = None
+        """Set from the moment that it is found stuck, until the model answers."""
+        self.told_of: WrapUp | None = None
+        """The wrap-up that its history already has the text of."""
         self.history = History()
         """Kept only where call ids cannot tell a new result from an old one."""
         self.continued_by(request)
 
-    def continued_by(self, request: Request) -> None:
-        self.request: Request | None = request
+    def continued_by(self, request: Request | None) -> None:
+        self.request = request
         self._opening: int | None = None
 
     @property
@@ -71,7 +77,7 @@ class Anchor:
 
     conversation: Conversation
     key: str
-    """The result's call id or, without one, the tool's name."""
+    """The result's call id or the tool's name. For a result in a user's message, its digest."""
     ordinal: int
     """Which of the conversation's messages with this key it is, as keys can repeat."""
     index: int
@@ -99,8 +105,14 @@ class Placement:
     """A tool made the request for itself, while the loop waits for that tool's result."""
     is_manual: bool = False
     """The request is a `run.round(...)`, which we cannot read or change."""
-    defiances: int | None = None
-    """None below the round limit. At it, how often the model had already asked for tools there."""
+    wrap_up: WrapUp | None = None
+    """Set if the request tells the model to answer."""
+    defiances: int = 0
+    """How often the model had ignored that wrap-up before this request."""
+    closing_text: str | None = None
+    """Text for the very end of this request alone."""
+    is_plain: bool = False
+    """The request goes out with its tool calls and results written as text."""
     calls_registered: int = 0
     """How many of the reply's calls the ledger has. A stream brings them one by one."""
 

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from roundtrace._base.options import Options
 from roundtrace._base.records import Reply, Request
 from roundtrace._base.safety import warn_once
-from roundtrace._formats.base import Format
-from roundtrace._guards.rounds import LIMIT_TEXT
+from roundtrace._formats.base import ANY_TOOL, GuardText
 from roundtrace._guards.signing import signs_history
+from roundtrace._guards.wrap_up import TEXTS, USUAL_ANSWER_TOOLS, WrapUp
 
 from .calls import Call
 from .conversations import Batch, Conversation, Placement
 from .edits import Edit, anchor_at, apply, locate
 from .ledger import Answers
+from .plain_form import plain_form
 from .policy import Policy
 
 _HELD_BACK = (
@@ -26,11 +28,11 @@ _HELD_BACK = (
 class Delivery:
     """Knows when a request can carry text, and keeps the text that has been sent."""
 
-    def __init__(self, policy: Policy, *, single_turn: bool) -> None:
-        self.answer_tools: set[str] = set()
+    def __init__(self, policy: Policy, options: Options) -> None:
+        self.answer_tools = {*USUAL_ANSWER_TOOLS, *(options.get("answer_tools") or ())}
         """The tools through which a framework takes its structured answer."""
         self._policy = policy
-        self._single_turn = single_turn
+        self._single_turn = options.get("single_turn")
         self._edits: list[Edit] = []
         self._response_model: str | None = None
         self._saw_thinking = False
@@ -50,21 +52,34 @@ class Delivery:
     def prepare(self, placement: Placement) -> dict[str, Any]:
         """Take on the text that is due, and give the other changes to the request's body.
 
-        Raises `RoundLimitExceeded` if the request may not be sent.
+        Raises `LimitExceeded` if the request may not be sent.
         """
         changes: dict[str, Any] = {}
         format_, request, conversation = placement.format, placement.request, placement.conversation
         batch = self._batch_in(conversation, request)
         # Where the server holds the history, later requests list no tools, and may be retries.
         held_results = request.server_held and any(map(format_.results, request.messages))
-        continues = batch or request.tools or held_results
-        if continues and not placement.is_side_call and self._policy.apply_limit(placement):
-            changes, why_not = self._forbidding(format_, request)
-            self._policy.report_limit(why_not)
+        continues = (batch or request.tools or held_results) and not placement.is_side_call
+        ending = self._policy.apply_wrap_up(placement) if continues else None
+        if ending:
+            changes, why_not = self._forbid_tools(placement)
+            self._policy.report_wrap_up(ending, why_not)
         if conversation and batch:
-            self._add_text(conversation, batch, request, into_history=False)
+            to_tell = None if placement.is_plain else ending
+            self._add_text(conversation, batch, request, to_tell, into_history=False)
             conversation.batch = None
+        # A request that brings no results, such as a new question, has no anchor for the text.
+        is_untold = not batch and not (conversation and conversation.told_of is ending)
+        if ending and (placement.is_plain or (is_untold and self._can_end_in_text(placement))):
+            placement.closing_text = TEXTS[ending.reason]
         return changes
+
+    def _can_end_in_text(self, placement: Placement) -> bool:
+        format_, request = placement.format, placement.request
+        if not (request.editable and request.messages) or self._would_break_next_turn(request):
+            return False
+        last = request.messages[-1]
+        return not format_.results(last) and format_.message(last)["role"] == "user"
 
     def _batch_in(self, conversation: Conversation | None, request: Request) -> Batch | None:
         """The conversation's latest results, if this is the request that answers with them."""
@@ -75,19 +90,33 @@ class Delivery:
         is_last = batch.anchor.index == len(messages) - 1
         return batch if request.tools or request.server_held or is_last else None
 
-    def _forbidding(self, format_: Format, request: Request) -> tuple[dict[str, Any], str | None]:
-        """The changes that forbid tool calls, or the reason why there are none."""
+    def _forbid_tools(self, placement: Placement) -> tuple[dict[str, Any], str | None]:
+        """The changes that forbid tool calls on this server, or the reason why there are none."""
+        format_, request = placement.format, placement.request
         if not request.editable:
             return {}, "signed_request"
-        if any(tool["name"] in self.answer_tools for tool in format_.definitions(request.tools)):
-            return {}, "answer_tool"
-        if format_.forces_tools(request.body):
+        offered = {tool["name"] for tool in format_.definitions(request.tools)}
+        answer_tools, forced = offered & self.answer_tools, format_.forced_tool(request.body)
+        if forced and (not answer_tools or forced not in (ANY_TOOL, *answer_tools)):
             return {}, "forced_tool_choice"
-        changes = format_.forbid_tools(request.body, request)
-        return ({}, "cannot_forbid") if changes is None else (changes, None)
+        is_trusted = format_.honours_tool_choice(request) and not placement.defiances
+        # The plain form cannot reach a server's own history, and would break a stored signature.
+        can_rewrite = not (request.server_held or self._would_break_next_turn(request))
+        # A signature covers the tool list too. The plain form sends no signatures.
+        must_rewrite = not is_trusted or (answer_tools and self._signs(request))
+        placement.is_plain = can_rewrite and bool(must_rewrite)
+        if placement.is_plain or (answer_tools and not self._signs(request)):
+            return format_.offer_only(request, answer_tools), None
+        return ({}, "answer_tool") if answer_tools else (format_.forbid_tools(request), None)
 
     def _add_text(
-        self, conversation: Conversation, batch: Batch, request: Request, *, into_history: bool
+        self,
+        conversation: Conversation,
+        batch: Batch,
+        request: Request,
+        ending: WrapUp | None,
+        *,
+        into_history: bool,
     ) -> None:
         def is_due(call: Call) -> bool:
             return call.conversation is conversation and call.round_index <= batch.round_index
@@ -95,9 +124,8 @@ class Delivery:
         format_, policy = conversation.format, self._policy
         if batch.results_only or not format_.takes_text_now(request.messages):
             return  # The text waits for the next batch.
-        untold = policy.at_limit and not conversation.knows_limit
-        must_tell = untold and self._forbidding(format_, request)[1]
-        if not (must_tell or policy.has_text(is_due)):
+        ending = None if conversation.told_of is ending else ending
+        if not (ending or policy.has_text(is_due)):
             return
         if not into_history and not request.editable:
             policy.take_text("signed_request", is_due)
@@ -106,13 +134,16 @@ class Delivery:
             policy.take_text("signed_thinking", is_due)
         else:
             text = policy.take_text(None, is_due)
-            if must_tell:
-                conversation.knows_limit, text = True, text._replace(warning=LIMIT_TEXT)
+            if ending:
+                conversation.told_of, text = ending, text._replace(warning=TEXTS[ending.reason])
+            if format_.distrusts_text_in_results(request):
+                text = GuardText("", text.joined())
             self._edits.append(Edit(batch.anchor, text, format_.takes_text_after_results(request)))
 
     def _would_break_next_turn(self, request: Request) -> bool:
-        if self._single_turn or request.server_held:
-            return False
+        return not (self._single_turn or request.server_held) and self._signs(request)
+
+    def _signs(self, request: Request) -> bool:
         thinking = True if self._saw_thinking else request.thinking
         return signs_history(request.model, self._response_model, thinking=thinking)
 
@@ -142,11 +173,18 @@ class Delivery:
             self._edits = [e for e in self._edits if e in found or e.may_return(conversation)]
         return edited if applied else None
 
+    def with_closing_text(self, placement: Placement, messages: Sequence[Any]) -> list[Any]:
+        format_, text = placement.format, placement.closing_text or ""
+        if placement.is_plain:
+            return plain_form(format_, messages, text)
+        return [*messages[:-1], *format_.with_user_text(messages[-1:], text)]
+
     def attach_to_history(self, conversation: Conversation, request: Request) -> list[Any]:
         """`request.messages` with all our text, which from now on is the caller's to resend."""
         format_, batch = conversation.format, conversation.batch
         if batch and locate(format_, batch.anchor, request.messages):
-            self._add_text(conversation, batch, request, into_history=True)
+            ending = self._policy.wrap_up_of(conversation)
+            self._add_text(conversation, batch, request, ending, into_history=True)
         own = [edit for edit in self._edits if edit.anchor.conversation is conversation]
         messages, applied = apply(format_, own, request.messages)
         self._edits = [edit for edit in self._edits if edit not in applied]

@@ -5,9 +5,11 @@ A provider's prompt cache, and Claude's signed thinking, both depend on earlier 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from roundtrace._base.history import snapshot
+from roundtrace._base.values import digest
 from roundtrace._formats.base import Format, GuardText
 
 from .conversations import Anchor, Conversation
@@ -15,11 +17,19 @@ from .conversations import Anchor, Conversation
 # Requests of other conversations come in between, and a history may be cut for a single request.
 _ABSENCES_TO_LET_GO = 8
 _ABSENCES_TO_FORGET = 16
+_IN_PROSE = "\0"  # The key of a result in a user's message starts with this.
 
 
-def _key(format_: Format, message: Any) -> str | None:
+def _key(format_: Format, message: Any, *, in_prose: bool) -> str | None:
+    if in_prose:
+        return f"{_IN_PROSE}{digest(format_.message(message))}"
     results = format_.results(message)
     return (results[-1].id or results[-1].name or "") if results else None
+
+
+def _later_messages(anchor: Anchor) -> int:
+    """How many messages with the anchor's key have come since it."""
+    return anchor.conversation.results_seen.get(anchor.key, anchor.ordinal) - anchor.ordinal
 
 
 @dataclass(slots=True, eq=False)
@@ -44,7 +54,7 @@ class Edit:
         return (
             anchor.index < len(messages)
             and [messages[anchor.index], self.replacement] == self.remembered
-            and anchor.conversation.results_seen[anchor.key] == anchor.ordinal
+            and not _later_messages(anchor)
         )
 
     def may_return(self, requester: Conversation | None) -> bool:
@@ -59,11 +69,12 @@ class Edit:
 def anchor_at(conversation: Conversation, messages: Sequence[Any], index: int) -> Anchor:
     """Note a new batch of results, whose last message is at `index`."""
     keys, seen = [], conversation.results_seen
-    for at in range(index, -1, -1):
-        if (key := _key(conversation.format, messages[at])) is None:
+    in_prose = not conversation.format.results(messages[index])
+    for at in [index] if in_prose else range(index, -1, -1):
+        if (key := _key(conversation.format, messages[at], in_prose=in_prose)) is None:
             break
         keys.append(key)
-        seen[key] = seen.get(key, 0) + 1
+        seen.put(key, seen.get(key, 0) + 1)
     return Anchor(conversation, keys[0], seen[keys[0]], index)
 
 
@@ -72,19 +83,20 @@ class _Finder:
 
     def __init__(self, format_: Format, messages: Sequence[Any]) -> None:
         self.format, self.messages = format_, messages
-        self._positions: dict[str | None, list[int]] = {}
+        self._positions: dict[bool, dict[str | None, list[int]]] = {}
 
     def finds(self, anchor: Anchor) -> bool:
         """Whether the anchor is there. If so, its index is brought up to date."""
         # The history may have lost its start, so messages with one key are counted from its end.
-        later = anchor.conversation.results_seen[anchor.key] - anchor.ordinal
+        later, in_prose = _later_messages(anchor), anchor.key.startswith(_IN_PROSE)
+        key_of = partial(_key, self.format, in_prose=in_prose)
         in_place = not later and anchor.index < len(self.messages)
-        if in_place and _key(self.format, self.messages[anchor.index]) == anchor.key:
+        if in_place and key_of(self.messages[anchor.index]) == anchor.key:
             return True
-        if not self._positions:
+        if not (positions := self._positions.setdefault(in_prose, {})):
             for index, message in enumerate(self.messages):
-                self._positions.setdefault(_key(self.format, message), []).append(index)
-        if later >= len(indexes := self._positions.get(anchor.key, ())):
+                positions.setdefault(key_of(message), []).append(index)
+        if later >= len(indexes := positions.get(anchor.key, ())):
             return False
         anchor.index = indexes[-1 - later]
         return True
@@ -115,6 +127,9 @@ def _redo(edit: Edit, finder: _Finder) -> bool:
     if not finder.finds(edit.anchor):
         return False
     message = finder.messages[edit.anchor.index]
-    edit.replacement = finder.format.attach(message, edit.text, apart=edit.apart)
+    if edit.anchor.key.startswith(_IN_PROSE):
+        edit.replacement = finder.format.with_user_text([message], edit.text.joined())
+    else:
+        edit.replacement = finder.format.attach(message, edit.text, apart=edit.apart)
     edit.remembered = snapshot([message, edit.replacement], trust_objects=False)
     return True

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from roundtrace._base.records import Request, ToolResult
-from roundtrace._formats.base import Format
+from roundtrace._base.recent import Recent
+from roundtrace._base.records import Request
+from roundtrace._formats.base import Format, Result
 
 from .calls import FORGOTTEN, Call
 from .conversations import Conversation, Conversations
@@ -24,7 +25,7 @@ class Closed(NamedTuple):
     """A call that is no longer open."""
 
     call: Call
-    result: ToolResult | None
+    result: Result | None
     """None if the call was never answered."""
     claimed: bool
     """A decorated tool ran the call, and has reported it."""
@@ -52,8 +53,10 @@ class Ledger:
         self._open: dict[Call, None] = {}
         self._unclaimed: dict[Call, None] = {}
         self._open_in: dict[Conversation | None, dict[Call, None]] = {}
-        self._by_id: dict[str, Call | None] = {}
-        """Every id so far; None once its call is closed."""
+        self._by_id: dict[str, Call] = {}
+        self._ids_seen: Recent[str, None] = Recent()
+        self._loops_tools: Recent[str, None] = Recent()
+        """Tools that looked like schemas to fill, until a decorated tool of that name ran."""
         self._awaited_names: Counter[str] = Counter()
         self._argument_sizes: dict[Call, int] = {}
         self._kept_arguments = 0
@@ -63,10 +66,11 @@ class Ledger:
         self._open[call] = self._unclaimed[call] = None
         self._open_in.setdefault(call.conversation, {})[call] = None
         self.latest_round = max(self.latest_round, call.round_index)
-        if call.id is None or call.id in self._by_id:
+        if call.id is None or call.id in self._ids_seen:
             self.ids_are_unique = False
         if call.id:
             self._by_id[call.id] = call
+            self._ids_seen.put(call.id, None)
         if not call.fills_schema:
             self._awaited_names[call.name] += 1
         self._argument_sizes[call] = size = len(str(call.arguments))
@@ -80,20 +84,26 @@ class Ledger:
         too_many = len(self._open) > MAX_OPEN_CALLS
         return self._close(next(iter(self._open)), None) if too_many else None
 
-    def claim(self, name: str, arguments: Mapping[str, Any], after_round: int) -> Call | None:
+    def claim(
+        self, name: str, arguments: Mapping[str, Any], after_round: int, *, prefixed: bool
+    ) -> Call | None:
         """The model's call that a decorated tool is now running, if there is one.
 
-        Only rounds after `after_round` count. A call that has been run may be run again.
+        Only rounds after `after_round` count. A call that has been run may be run again. With
+        `prefixed`, the model may know the tool by a longer name, such as `server_search`.
         """
 
         def candidates(calls: Iterable[Call]) -> Iterable[Call]:
-            return (call for call in calls if call.name == name and call.round_index > after_round)
+            named = (c for c in calls if c.name == name or (prefixed and c.name.endswith(name)))
+            return (call for call in named if call.round_index > after_round)
 
         best = first_unchanged(
             candidates(self._unclaimed), arguments, self.latest_round
         ) or closest({call: call in self._unclaimed for call in candidates(self._open)}, arguments)
         if best is not None:
             self._unclaimed.pop(best, None)
+            if best.fills_schema:
+                self._loops_tools.put(best.name, None)
         return best
 
     def find_answers(self, format_: Format, request: Request) -> Answers:
@@ -112,9 +122,12 @@ class Ledger:
 
     def is_side_call(self, format_: Format, request: Request) -> bool:
         """Whether a request comes while tools are running, and offers none of those tools."""
-        return bool(self._awaited_names) and self._awaited_names.keys().isdisjoint(
-            tool["name"] for tool in format_.definitions(request.tools)
-        )
+        if not self._awaited_names:
+            return False
+        offered = {tool["name"] for tool in format_.definitions(request.tools)}
+        # The awaited call may never be answered, so other signs of a loop must count too.
+        answers_calls = offered and request.messages and format_.results(request.messages[-1])
+        return not answers_calls and offered.isdisjoint([*self._awaited_names, *self._loops_tools])
 
     def _latest_answers(
         self, conversation: Conversation | None, format_: Format, request: Request
@@ -124,7 +137,32 @@ class Ledger:
             return Answers(conversation)
         # An earlier round's calls belong to a reply that the loop threw away.
         latest = {call: None for call in own if call.round_index == own[-1].round_index}
-        return self._answers_to(latest, format_, request.messages, conversation)
+        answers = self._answers_to(latest, format_, request.messages, conversation)
+        return answers if answers.closed else self._by_position(latest, conversation, request)
+
+    def _by_position(
+        self, calls: Iterable[Call], conversation: Conversation, request: Request
+    ) -> Answers:
+        """For a framework that changes the ids, or sends the results as a user's message."""
+        format_, messages = conversation.format, request.messages
+        earlier = conversation.request.messages if conversation.request else None
+        if not request.tools or earlier is None or messages == earlier:
+            return Answers(conversation)
+        start = len(messages)
+        while start and format_.results(messages[start - 1]):
+            start -= 1
+        results = [result for message in messages[start:] for result in format_.results(message)]
+        if any(result.id is None or result.id in self._ids_seen for result in results):
+            return Answers(conversation)  # These were matched, or passed over, in the usual way.
+        if not results and start and (last := format_.message(messages[-1]))["role"] == "user":
+            said = Result(output=last["parts"], raw=last["parts"])
+            start, results = start - 1, [said for _ in calls]
+        # The results must follow a turn of the model's that the last request did not have.
+        is_new = start > len(earlier) or len(messages) <= len(earlier)
+        if not (is_new and start and format_.message(messages[start - 1])["role"] == "assistant"):
+            return Answers(conversation)
+        closed = [self._close(call, result) for call, result in zip(calls, results, strict=False)]
+        return Answers(conversation, closed, len(messages) - 1)
 
     def _answers_to(
         self,
@@ -134,7 +172,7 @@ class Ledger:
         conversation: Conversation | None = None,
     ) -> Answers:
         """Without a conversation, results are matched by their ids alone."""
-        found: list[ToolResult] = []
+        found: list[Result] = []
         last_index, found_at = -1, len(messages)
         for index in range(found_at - 1, -1, -1):
             if results := format_.results(messages[index]):
@@ -152,23 +190,22 @@ class Ledger:
         closed = self._close_matching(found[::-1], calls)
         return Answers(closed[-1].call.conversation if closed else conversation, closed, last_index)
 
-    def close_rounds(self, indexes: set[int], results: Sequence[ToolResult]) -> list[Closed]:
-        """Close these rounds' calls, whose results have gone to the model out of our sight."""
-        calls = [call for call in self._open if call.round_index in indexes]
+    def close_unseen(self, calls: Sequence[Call], results: Sequence[Result]) -> list[Closed]:
+        """Close these calls, whose results have gone to the model out of our sight."""
         closed = self._close_matching(results, calls)
-        return closed + [self._close(call, ToolResult()) for call in calls if call in self._open]
+        return closed + [self._close(call, Result()) for call in calls if call in self._open]
 
     def close_all(self) -> list[Closed]:
         """Close the calls that were never answered, and let go of the conversations."""
         self.conversations.recent.clear()
         return [self._close(call, None) for call in list(self._open)]
 
-    def _close_matching(self, results: Sequence[ToolResult], calls: Iterable[Call]) -> list[Closed]:
+    def _close_matching(self, results: Sequence[Result], calls: Iterable[Call]) -> list[Closed]:
         return [
             self._close(call, result) for result in results if (call := self._match(result, calls))
         ]
 
-    def _match(self, result: ToolResult, in_order: Iterable[Call]) -> Call | None:
+    def _match(self, result: Result, in_order: Iterable[Call]) -> Call | None:
         if result.id and self.ids_are_unique:
             return self._by_id.get(result.id)
         for call in in_order:
@@ -180,12 +217,11 @@ class Ledger:
                 return call
         return None
 
-    def _close(self, call: Call, result: ToolResult | None) -> Closed:
+    def _close(self, call: Call, result: Result | None) -> Closed:
         del self._open[call], self._open_in[call.conversation][call]
         if not self._open_in[call.conversation]:
             del self._open_in[call.conversation]
-        if call.id:
-            self._by_id[call.id] = None
+        self._by_id.pop(call.id or "", None)
         if not call.fills_schema:
             self._awaited_names[call.name] -= 1
             if not self._awaited_names[call.name]:

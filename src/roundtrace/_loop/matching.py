@@ -41,7 +41,7 @@ def closest(calls: Mapping[Call, bool], given: Mapping[str, Any]) -> Call | None
     tied = [call for call, rank in ranks.items() if rank == ranks[best]]
     if any(call.key != best.key for call in tied):
         for call in tied:
-            call.key = None  # The match is a guess, and no refusal may rest on a guess.
+            call.is_a_guess = True
     return best
 
 

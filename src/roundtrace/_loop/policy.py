@@ -1,25 +1,30 @@
 """What the guards decide for one run: which text is due, and which calls may not run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from roundtrace._base.errors import RaisedFailure, RoundLimitExceeded, ToolRefused, refusal_like
 from roundtrace._base.options import Options, RepeatGuard, RoundWarning
-from roundtrace._base.records import GuardEvent, GuardEventName, ToolOutcome
+from roundtrace._base.recent import Recent
+from roundtrace._base.records import GuardEvent, GuardEventName, LimitReason, ToolOutcome
 from roundtrace._formats.base import GuardText, paragraphs
-from roundtrace._guards import repeats, rounds
+from roundtrace._guards import repeats, rounds, wrap_up
+from roundtrace._guards.wrap_up import WrapUp
 
 from .calls import Call
-from .conversations import Placement
+from .conversations import Conversation, Placement
+from .refusals import LastFailures, Refusal, plain_refusal
 
 _WATCHING, _USUAL_WARNING = RepeatGuard(), RoundWarning()
+_NOTICES_KEPT = 1024
 
 
 class Notice(NamedTuple):
-    """A repeat notice that waits for a request to carry it."""
+    """Text about one call, which waits for a request to carry it."""
 
     call: Call
-    level: repeats.Level
+    text: str
+    finding: repeats.Finding | None = None
+    """None if the text explains a refusal, which has its own event."""
 
 
 class Admission(NamedTuple):
@@ -28,17 +33,7 @@ class Admission(NamedTuple):
     call: Call
     event: GuardEvent | None = None
     """The guard's objection, which is reported even if it cannot be enforced."""
-    refusal: ToolRefused | str | None = None
-    """What the tool must raise or return in place of running."""
-
-
-def _event(
-    name: GuardEventName, details: dict[str, Any], why_not: str | None, call: Call | None = None
-) -> GuardEvent:
-    """`why_not` is the reason that the decision was not applied, or None if it was."""
-    tool, label = (call.shown_name, call.label) if call else (None, None)
-    reason = {"reason": why_not} if why_not else {}
-    return GuardEvent(name, why_not is None, details | reason, tool, label)
+    refusal: Refusal | None = None
 
 
 class Policy:
@@ -47,95 +42,125 @@ class Policy:
     def __init__(self, options: Options) -> None:
         limit, warning = options.get("max_tool_rounds"), options.get("warn") or _USUAL_WARNING
         self.budget = rounds.RoundBudget(limit, warning) if limit else None
-        self.repeats = repeats.RepeatTracker(options.get("repeats") or _WATCHING)
+        self._guard = options.get("repeats") or _WATCHING
         self._acts_on_repeats = "repeats" in options
         self.acts = self._acts_on_repeats or self.budget is not None
         """Whether any guard is on. If none is, the repeat guard still reports what it would do."""
         self.events: list[GuardEvent] = []
         """Decisions that wait for the next round's span."""
+        self.call_counts: Recent[int, int] = Recent()
         self.notice_count = 0
         self.refusal_count = 0
-        self.limit_reached = False
-        self._last_raised: dict[int, RaisedFailure] = {}
+        self.wrapped_up_for: LimitReason | None = None
+        self._limit: WrapUp | None = None
+        self._failures = repeats.Failures(self._guard.refuse_failed_after)
+        self._last_failures = LastFailures()
         self._notices: list[Notice] = []
         self._warning: rounds.WarningKind | None = None
         self._warned_at = 0
 
-    @property
-    def at_limit(self) -> bool:
-        return self.budget is not None and self.budget.forbids_tools
+    def wrap_up_of(self, conversation: Conversation | None) -> WrapUp | None:
+        """The round limit ends all of a run's loops. Being stuck ends only that conversation."""
+        return self._limit or (conversation.stuck if conversation else None)
 
-    def apply_limit(self, placement: Placement) -> bool:
-        """Whether a request of the loop goes out at the limit. Raises if it may not go at all."""
-        if self.budget is None or not self.budget.forbids_tools:
-            return False
-        if self.budget.exceeded:
-            raise RoundLimitExceeded(
-                f"the model kept asking for tools past max_tool_rounds={self.budget.limit}"
-            )
-        placement.defiances = self.budget.defiances
-        return True
+    def apply_wrap_up(self, placement: Placement) -> WrapUp | None:
+        """The wrap-up that a request of the loop is part of. Raises if it may not go out at all."""
+        if ending := self.wrap_up_of(placement.conversation):
+            ending.check()
+            placement.wrap_up, placement.defiances = ending, ending.defiances
+        return ending
 
-    def report_limit(self, why_not: str | None) -> None:
-        if self.budget and not self.limit_reached:
-            self.limit_reached = True
-            self.events.append(_event("round_limit", {"limit": self.budget.limit}, why_not))
+    def report_wrap_up(self, ending: WrapUp, why_not: str | None) -> None:
+        if not ending.reported:
+            ending.reported, self.wrapped_up_for = True, self.wrapped_up_for or ending.reason
+            figure = "limit" if ending.reason == "round_limit" else "count"
+            self.report(ending.reason, {figure: ending.threshold}, why_not)
 
-    def count_tool_round(self, placement: Placement) -> None:
+    def count_tool_round(self, placement: Placement, *, only_answers: bool) -> None:
+        if placement.wrap_up:
+            placement.wrap_up.defied(placement.defiances, only_answered=only_answers)
         if self.budget is None:
             return
-        if placement.defiances is not None:
-            self.budget.defied(placement.defiances)
         due = self.budget.spend()
         if due or self.budget.forbids_tools:
             self._report_warning("superseded")
         if due:
             self._warning, self._warned_at = due, self.budget.remaining
+        if self.budget.forbids_tools:
+            self._limit = self._limit or WrapUp("round_limit", self.budget.limit)
 
     def count_call(self, call: Call) -> None:
-        if call.name not in self.repeats.ignored:
-            call.key = repeats.identity(call.name, call.arguments)
-        if call.key is None:
-            return
-        call.repeat_count, level = self.repeats.count(call.key)
-        if level is None:
-            return
-        self.notice_count += 1
-        if self._acts_on_repeats:
-            self._notices.append(Notice(call, level))
-        else:
-            self._report_notice(Notice(call, level), "watching")
+        call.key = repeats.identity(call.name, call.arguments)
+        if call.key is not None and call.name not in self._guard.ignore:
+            call.repeat_count = self.call_counts.get(call.key, 0) + 1
+            self.call_counts.put(call.key, call.repeat_count)
 
-    def admit(self, call: Call, *, can_refuse: bool) -> Admission:
+    def admit(self, call: Call, *, can_refuse: bool, takes_text: bool = False) -> Admission:
         """Judge any tool call. Only a decorated tool can be refused; others have already run."""
+        refusal = None
+        if reason := call.forbidden_by:
+            text = wrap_up.REFUSALS[reason]
+            if can_refuse:
+                refusal = self._last_failures.for_wrap_up(call, text, takes_text=takes_text)
+                # The round limit is a promise that no further tool runs, whatever it returns.
+                refusal = refusal or (plain_refusal(text) if reason == "round_limit" else None)
         # If the call was let through and failed, the loop's own retry of it is let through too.
-        if not call.past_limit and (call.key not in self.repeats.refusable or call.failed):
+        elif call.counts_failures and not call.failed and self._failures.keeps_failing(call.key):
+            text = repeats.refusal_text(call.name)
+            if can_refuse and self._acts_on_repeats:
+                refusal = self._last_failures.like_the_last(call, text)
+        else:
             return Admission(call)
-        refused = can_refuse and (call.past_limit or self._acts_on_repeats)
-        reason = "round_limit" if call.past_limit else "repeated_failure"
-        event = GuardEvent("tool_refused", refused, {"reason": reason}, call.shown_name, call.label)
-        return Admission(call, event, self._refusal(call) if refused else None)
+        if refusal and refusal.text is None:
+            self._add_notice(Notice(call, f"{repeats.NOT_FROM_THE_USER} {text}"))
+        details = {"reason": reason or "repeated_failure"}
+        event = GuardEvent("tool_refused", bool(refusal), details, call.shown_name, call.label)
+        return Admission(call, event, refusal)
 
-    def _refusal(self, call: Call) -> ToolRefused | str:
-        if call.past_limit:
-            return ToolRefused(rounds.REFUSAL_TEXT)
-        text, raised = repeats.refusal_text(call.name), self._last_raised.get(call.key or 0)
-        return refusal_like(raised, text) if raised else text
-
-    def count_outcome(self, call: Call, outcome: ToolOutcome, error: BaseException | None) -> None:
+    def count_outcome(
+        self, call: Call, outcome: ToolOutcome, result: Any, error: BaseException | None
+    ) -> None:
         """Count how any tool call ended. A refusal counts as one more failure."""
         self.refusal_count += outcome == "refused"
-        if call.key is None or outcome == "unknown":
+        call.refused = outcome == "refused"
+        if outcome == "ok" and call.repeat_count == 1:
+            self._failures.forget()  # The next call of this very round may now succeed.
+        if call.key and call.counts_failures and outcome != "unknown":
+            if not (outcome == "error" and call.failed):
+                self._failures.record(call.key, failed=outcome != "ok")
+            call.failed = outcome == "error"
+        if outcome == "error" and call.is_decorated and self.acts:
+            refusable = self._acts_on_repeats and self._failures.keeps_failing(call.key)
+            self._last_failures.note(call, result, error, refusable=refusable)
+
+    def judge(self, conversation: Conversation, brought: Mapping[Call, repeats.Result]) -> None:
+        """Take in what one round's calls brought."""
+        calls, results = list(brought), list(brought.values())
+        conversation.progress = conversation.progress or repeats.Progress(self._guard)
+        news, findings = conversation.progress.judge(results)
+        for call, result, is_new in zip(calls, results, news, strict=True):
+            call.judged = True
+            if is_new and result.failed:
+                self._failures.had_news(result.key)
+            elif is_new:
+                self._failures.forget()
+        for finding in findings:
+            call = calls[finding.position]
+            if finding.step != "stop":
+                self.notice_count += 1
+                self._add_notice(Notice(call, repeats.notice_text(finding, call.name), finding))
+            elif self._acts_on_repeats:
+                conversation.stuck = conversation.stuck or WrapUp("stuck", finding.times)
+            elif finding.times == self._guard.stop_after:
+                self.report("stuck", {"count": finding.times}, "watching")
+
+    def _add_notice(self, notice: Notice) -> None:
+        if not self._acts_on_repeats:
+            self._report_notice(notice, "watching")
             return
-        if not (outcome == "error" and call.failed):
-            self.repeats.record(call.key, failed=outcome != "ok")
-        if outcome == "refused":
-            return
-        call.failed = outcome == "error"
-        if error is not None and self._acts_on_repeats and call.key in self.repeats.refusable:
-            self._last_raised[call.key] = RaisedFailure(type(error), dict(vars(error)))
-        else:
-            self._last_raised.pop(call.key, None)
+        self._notices.append(notice)
+        if len(self._notices) > _NOTICES_KEPT:
+            self._report_notice(self._notices.pop(0), "superseded")
 
     def has_text(self, is_due: Callable[[Call], bool]) -> bool:
         return bool(self._warning) or any(is_due(notice.call) for notice in self._notices)
@@ -148,19 +173,36 @@ class Policy:
         self._notices = [notice for notice in self._notices if not is_due(notice.call)]
         for notice in due:
             self._report_notice(notice, why_not)
-        texts = (repeats.notice_text(n.level, n.call.name, n.call.repeat_count or 0) for n in due)
         warning = ""
         if self.budget and self._warning:
             warning, self._warned_at = self.budget.text(self._warning), self.budget.remaining
             self._report_warning(why_not)
-        return GuardText(paragraphs(texts), warning)
+        return GuardText(paragraphs(notice.text for notice in due), warning)
+
+    def close(self) -> None:
+        self.take_text("run_ended")
+        self._last_failures.clear()
 
     def _report_warning(self, why_not: str | None) -> None:
         if self.budget and self._warning:
             figures = {"remaining": self._warned_at, "limit": self.budget.limit}
-            self.events.append(_event("round_warning", {"kind": self._warning, **figures}, why_not))
+            self.report("round_warning", {"kind": self._warning, **figures}, why_not)
             self._warning = None
 
     def _report_notice(self, notice: Notice, why_not: str | None) -> None:
-        details = {"level": notice.level, "count": notice.call.repeat_count}
-        self.events.append(_event("repeat_notice", details, why_not, notice.call))
+        if finding := notice.finding:
+            kind = {"kind": "rounds"} if finding.kind == "rounds" else {}
+            details = {"level": finding.step, "count": finding.times, **kind}
+            self.report("repeat_notice", details, why_not, notice.call)
+
+    def report(
+        self,
+        name: GuardEventName,
+        details: dict[str, Any],
+        why_not: str | None,
+        call: Call | None = None,
+    ) -> None:
+        """`why_not` is the reason that the decision was not applied, or None if it was."""
+        tool, label = (call.shown_name, call.label) if call else (None, None)
+        reason = {"reason": why_not} if why_not else {}
+        self.events.append(GuardEvent(name, why_not is None, details | reason, tool, label))

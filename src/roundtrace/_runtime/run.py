@@ -10,13 +10,15 @@ from weakref import WeakSet
 from opentelemetry import context as otel
 from opentelemetry import trace
 
-from roundtrace._base.errors import RoundLimitExceeded, ToolRefused, error_type, is_interruption
+from roundtrace._base.errors import LimitExceeded, error_type, is_interruption
 from roundtrace._base.options import Listener, Options
-from roundtrace._base.records import RefusalReason, Reply, RoundInfo, ToolOutcome, ToolResult
+from roundtrace._base.records import RefusalReason, Reply, RoundInfo, ToolOutcome
 from roundtrace._base.safety import after_drop, contained, report_fault
 from roundtrace._export.router import router
+from roundtrace._formats.base import Result
 from roundtrace._loop.conversations import Placement
-from roundtrace._loop.loop import Loop
+from roundtrace._loop.loop import Loop, ToolUse
+from roundtrace._loop.refusals import Refusal
 from roundtrace._telemetry.backend import Backend, RunTelemetry, run_telemetry
 from roundtrace._telemetry.content import ConversationLog
 from roundtrace._telemetry.metrics import RoundFigures
@@ -114,25 +116,29 @@ class RunState:
         with self._lock:
             return reader(self._totals, [r for r in self._open_rounds if not r.ended])
 
-    def steer(self, placement: Placement, results: Sequence[ToolResult] = ()) -> dict[str, Any]:
-        """The guards' changes to a request's body. Only `RoundLimitExceeded` gets out."""
+    def steer(self, placement: Placement, results: Sequence[Result] = ()) -> dict[str, Any]:
+        """The guards' changes to a request's body. Only `LimitExceeded` gets out."""
         changes: dict[str, Any] = {}
+        key = placement.format.messages_key
         try:
             changes = self.ask(lambda loop, now: loop.before_request(placement, now, results))
             # A nested run may reuse an outer run's messages, so it must repeat that run's text too.
             run: RunState | None = self
             while run is not None and not placement.is_manual:
                 if run._loop.has_guards:
-                    key = placement.format.messages_key
                     with run._lock:
                         messages = changes.get(key, placement.request.messages)
                         if edited := run._loop.with_sent_text(placement, messages):
                             changes[key] = edited
                 run = run._parent
-        except RoundLimitExceeded:
+            if placement.closing_text:
+                messages = changes.get(key, placement.request.messages)
+                changes[key] = self._loop.with_closing_text(placement, messages)
+        except LimitExceeded:
             raise
         except Exception as error:
             report_fault("applying the guards", error)
+            return {}  # Half of the changes could make the request invalid.
         return changes
 
     def open_round(self, placement: Placement, changes: Mapping[str, Any]) -> Round:
@@ -208,7 +214,7 @@ class RunState:
         self._last_round_ended_at = max(self._last_round_ended_at, round_.active_at)
         with contained("recording a round"):
             if placement.is_manual:
-                self._loop.end_manual_round(reply)
+                self._loop.manual.end_round(placement, reply)
                 round_.report(self._loop.take_events())
             round_.record(reply, figures, self._loop.shown_names(placement, reply), error)
         with contained("reading tool calls"):
@@ -219,13 +225,12 @@ class RunState:
         if figures.outcome == "error" and self.returned_at and self._span:
             self._span.fail(figures.error_type, error)
 
-    def start_tool(
-        self, name: str, arguments: Mapping[str, Any], after_round: int
-    ) -> tuple[ToolSpan, ToolRefused | str | None]:
-        """A decorated tool's span, and the refusal to give in place of running the tool."""
-        call, objection, refusal = self.ask(
-            lambda loop, now: loop.admit_tool(name, arguments, after_round, now)
-        )
+    def start_tool(self, use: ToolUse) -> tuple[ToolSpan | None, Refusal | None]:
+        """A tool's span, and the refusal to give in place of running the tool."""
+        admission = self.ask(lambda loop, now: loop.admit_tool(use, now))
+        if admission is None:
+            return None, None
+        call, objection, refusal = admission
         parent = self._parent_context()
         span = ToolSpan(self.telemetry, call, call.arguments, parent, objection)
         if refusal is not None:
@@ -240,7 +245,7 @@ class RunState:
         error: BaseException | None = None,
     ) -> None:
         with contained("counting a tool's outcome"), self._lock:
-            self._loop.tool_finished(span.call, outcome, error)
+            self._loop.tool_finished(span.call, outcome, result, error)
         span.end(outcome, result, error, time.time_ns())
 
     def _record_inferred_calls(self) -> None:

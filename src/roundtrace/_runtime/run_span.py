@@ -38,11 +38,11 @@ class RunSpan:
             self._stopped_by_a_limit = is_limit(error)
 
     def _outcome(self, summary: Summary) -> RunOutcome:
-        if self.error_type and not (self._stopped_by_a_limit and summary.limit_reached):
+        if self.error_type and not (self._stopped_by_a_limit and summary.wrapped_up_for):
             return "error"
         if self.cancelled:
             return "cancelled"
-        return "round_limit" if summary.limit_reached else "completed"
+        return summary.wrapped_up_for or "completed"
 
     def record(
         self, summary: Summary, totals: Totals, events: Sequence[GuardEvent], ended_at: int

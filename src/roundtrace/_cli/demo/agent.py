@@ -55,6 +55,10 @@ def _rounds_so_far(request: dict[str, Any]) -> int:
     return sum(message["role"] == "assistant" for message in request["messages"])
 
 
+def _must_answer(request: dict[str, Any]) -> bool:
+    return request.get("tool_choice") == "none" or "tools" not in request
+
+
 def healthy(request: dict[str, Any]) -> Turn:
     if _rounds_so_far(request):
         return Turn("Your order ships tomorrow.")
@@ -65,15 +69,21 @@ def healthy(request: dict[str, Any]) -> Turn:
 
 def looping(request: dict[str, Any]) -> Turn:
     refused = any("Not run" in (message["content"] or "") for message in request["messages"])
-    if refused or request.get("tool_choice") == "none":
+    if refused or _must_answer(request):
         return Turn("I cannot find that order. Could you check the number?")
     return Turn(calls=(("fetch_order", {"order_id": "A-17"}),))
 
 
 def endless(request: dict[str, Any]) -> Turn:
-    if request.get("tool_choice") == "none":
+    if _must_answer(request):
         return Turn("Here is what I found so far.")
     return Turn(calls=(("search", {"query": f"carriers, page {_rounds_so_far(request) + 1}"}),))
+
+
+def circling(request: dict[str, Any]) -> Turn:
+    if _must_answer(request):
+        return Turn("I found three articles, but none says where your order is.")
+    return Turn(calls=(("search", {"query": "my order"}),))
 
 
 def refusing(request: dict[str, Any]) -> Turn:

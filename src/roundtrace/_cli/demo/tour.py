@@ -1,4 +1,4 @@
-"""`roundtrace demo`: five runs, each printed as a tree."""
+"""`roundtrace demo`: six runs, each printed as a tree."""
 
 import sys
 from contextlib import suppress
@@ -24,6 +24,10 @@ async def tour() -> None:
     heading("A loop: noticed, then refused (repeats=RepeatGuard())")
     guarded = roundtrace.agent(agent.tool_loop, name="looping", repeats=roundtrace.RepeatGuard())
     await guarded(agent.looping)
+
+    heading("A stuck run is made to answer (repeats=RepeatGuard(stop_after=5))")
+    stopping = roundtrace.RepeatGuard(stop_after=5)
+    await roundtrace.agent(agent.tool_loop, name="circling", repeats=stopping)(agent.circling)
 
     heading("A run that is warned, and answers at its limit (max_tool_rounds=4)")
     await roundtrace.agent(agent.tool_loop, name="limited", max_tool_rounds=4)(agent.endless)

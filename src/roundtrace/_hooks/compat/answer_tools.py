@@ -1,6 +1,6 @@
 """Learns which tools a framework takes its structured answer through, so the limit spares them.
 
-A request that forces a tool call gives this away, but Claude allows no forcing while it thinks.
+Their names are the application's to choose, so no list of the usual ones would do.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,8 @@ def patch(module: ModuleType) -> None:
     if module.__name__.startswith("pydantic_ai"):
         replace_method(module, "Model.prepare_request", _pydantic_ai)
     else:
-        replace_method(module, "ChatAnthropic.bind_tools", _langchain)
+        model = "ChatAnthropic" if "anthropic" in module.__name__ else "BaseChatOpenAI"
+        replace_method(module, f"{model}.bind_tools", _langchain)
 
 
 def _note(tools: Iterable[Any]) -> None:
@@ -38,10 +39,10 @@ def _pydantic_ai(original: Method) -> Method:
 
 def _langchain(original: Method) -> Method:
     def bind_tools(model: Any, tools: Any, *args: Any, **kwargs: Any) -> Any:
-        # The agent asks for "any" when one of these tools gives its answer, without saying which.
+        # The agent asks for "any" when a tool gives its answer. That tool has no code to run.
         if kwargs.get("tool_choice") == "any" and isinstance(tools, list):
             with contained("reading a framework's tools"):
-                _note(tools)
+                _note(t for t in tools if not getattr(t, "func", t) and not t.coroutine)
         return original(model, tools, *args, **kwargs)
 
     return bind_tools

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from roundtrace._base.safety import report_fault
+from roundtrace._formats.base import changed
 from roundtrace._formats.bedrock_converse import CONVERSE
 from roundtrace._hooks.endpoints import endpoint_at
 from roundtrace._hooks.exchange import Exchange, begin
@@ -35,7 +36,7 @@ def _intercept(run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         report_fault("reading a request", fault)
         return args, kwargs, None
     exchange, changes = begin(run, CONVERSE, body, endpoint, operation == "ConverseStream")
-    return (client, operation, body | changes) if changes else args, kwargs, exchange
+    return (client, operation, changed(body, changes)) if changes else args, kwargs, exchange
 
 
 async def _already_parsed(event: Any) -> Any:

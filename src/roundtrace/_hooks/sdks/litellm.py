@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from roundtrace._base.safety import contained, report_fault
 from roundtrace._formats.anthropic_messages import MESSAGES
-from roundtrace._formats.base import Format
+from roundtrace._formats.base import Format, changed
 from roundtrace._formats.bedrock_converse import CONVERSE
 from roundtrace._formats.google_generate import GENERATE_WIRE
 from roundtrace._formats.openai_chat import CHAT
@@ -74,7 +74,7 @@ def _intercept(run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     exchange, changes = begin(run, format_, body, endpoint, stream, editable=editable)
     if changes:
         with contained("editing a request"):
-            edited = sent | changes
+            edited = changed(sent, changes)
             content = edited if sent is kwargs[carrier] else json.dumps(edited)
             kept = {
                 name: value for name, value in headers.items() if name.lower() != "content-length"

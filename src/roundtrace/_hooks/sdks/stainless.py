@@ -12,7 +12,7 @@ from typing import Any
 
 from roundtrace._base.records import Endpoint
 from roundtrace._base.safety import contained, report_fault
-from roundtrace._formats.base import Format
+from roundtrace._formats.base import Format, changed
 from roundtrace._hooks.exchange import Exchange, begin
 from roundtrace._hooks.patching import replace_method, require_attributes
 from roundtrace._hooks.readers import Chunks
@@ -96,9 +96,9 @@ def _drain(body: dict[str, Any], format_: Format) -> dict[str, Any]:
 def _edited(options: Any, changes: dict[str, Any], parsed: Exchange | None) -> Any:
     options = copy.copy(options)
     if changes:
-        options.json_data = {**options.json_data, **changes}
+        options.json_data = changed(options.json_data, changes)
         if extra := options.extra_json:  # `extra_body` wins over the body.
-            options.extra_json = {key: changes.get(key, value) for key, value in extra.items()}
+            options.extra_json = {key: value for key, value in extra.items() if key not in changes}
     if parsed:
         parser = options.post_parser
 

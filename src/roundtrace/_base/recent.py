@@ -1,0 +1,20 @@
+"""A mapping that cannot grow without end, for a run that lasts hours."""
+
+from collections import OrderedDict
+from typing import TypeVar
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class Recent(OrderedDict[_Key, _Value]):
+    """Keeps the `most` entries that were `put` last."""
+
+    def __init__(self, most: int = 4096) -> None:
+        self._most = most
+
+    def put(self, key: _Key, value: _Value) -> None:
+        self[key] = value
+        self.move_to_end(key)
+        if len(self) > self._most:
+            self.popitem(last=False)

@@ -1,0 +1,56 @@
+"""One execution of a tool that we see run: a decorated one, or one behind an MCP client."""
+
+from collections.abc import Callable
+from typing import Any
+
+from roundtrace._base.errors import is_interruption
+from roundtrace._base.records import ToolOutcome
+from roundtrace._base.safety import after_drop, contained
+from roundtrace._loop.loop import ToolUse
+from roundtrace._loop.refusals import Refusal
+
+from .activity import Activity
+from .context import Frame, ResumableScope, current_frame
+from .defaults import current_defaults
+from .run import RunState
+from .tool_span import ToolSpan
+
+Failed = Callable[[Any], bool]
+"""Given a tool's result, says whether that is a failure."""
+
+
+def begin_tool(use: ToolUse, failed: Failed) -> Activity | Refusal | None:
+    """None if the tool is just to run, as it does outside any run."""
+    with contained("starting a tool call"):
+        if frame := current_frame():
+            run = frame.run.for_new_work()
+            span, refusal = run.start_tool(use._replace(after_round=frame.tool_of_round))
+            if refusal or span is None:
+                return refusal
+            # A helper that the model did not ask for is still inside its caller's round.
+            return _Execution(run, span, max(span.call.round_index, frame.tool_of_round), failed)
+    return None
+
+
+class _Execution(Activity):
+    def __init__(self, run: RunState, span: ToolSpan, of_round: int, failed: Failed) -> None:
+        frame = Frame(run, tool_of_round=of_round)
+        self.scope = ResumableScope(frame, span.context, current_defaults.get())
+        self._run, self._span, self._failed = run, span, failed
+        self._ended = False
+
+    def end(self, error: BaseException | None, result: Any = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        if isinstance(error, GeneratorExit):
+            after_drop(lambda: self._run.end_tool(self._span, "unknown"))
+        else:
+            self._run.end_tool(self._span, self._outcome(error, result), result, error)
+
+    def _outcome(self, error: BaseException | None, result: Any) -> ToolOutcome:
+        if error is not None:
+            return "unknown" if is_interruption(error) else "error"
+        with contained("calling a tool's `failed` function"):
+            return "error" if self._failed(result) else "ok"
+        return "unknown"
