@@ -5,8 +5,10 @@ import base64
 import functools
 import itertools
 
+import openai
 import pydantic
 import pytest
+from support.clients import httpx_of
 from support.loops import LOOPS, ONE_PER_API, Chat, make_loop
 from support.receiver import run_python
 from support.shared import SHARED
@@ -212,6 +214,62 @@ def test_after_its_answer_a_stuck_conversation_may_use_tools_again(model, client
     assert [request.tools_allowed for request in model.requests] == [True, True, True, False] * 2
 
 
+def test_agents_with_one_question_are_judged_apart(model, clients, captured):
+    model.plays(lambda r: calling(page=len(r.history)) if len(r.history) < 22 else Turn())
+    loop = make_loop(clients, "chat")
+    with roundtrace.run("experts", repeats=RepeatGuard()):
+        for expert in "ABC":
+            opening = [{"role": "system", "content": expert}, loop.user("Review it.")]
+            clients.run(loop.run(lambda *_: "A page.", opening))
+    assert (len(model.requests), captured.events) == (33, [])
+
+
+@pytest.mark.parametrize("same_question", [False, True])
+def test_a_new_question_is_news(same_question, model, clients, captured):
+    model.plays(lambda r: calling() if r.history[-1]["role"] == "user" else Turn())
+    loop, history = make_loop(clients, "chat"), []
+    with roundtrace.run("chatting", repeats=RepeatGuard()):
+        for turn in range(5):
+            question = loop.user("Go on." if same_question else f"Question {turn}")
+            history = clients.run(loop.run(lambda *_: "The same profile.", [*history, question]))
+    assert bool(captured.events) == same_question
+
+
+@pytest.mark.parametrize("name", ["chat", "messages"])
+def test_content_that_follows_a_result_is_part_of_it(name, model, clients, captured):
+    def with_a_page(outcomes):
+        (message,), page = results(outcomes), {"type": "text", "text": f"Page {next(pages)}"}
+        if name == "chat":
+            return [message, loop.user([page])]
+        return [loop.user([*message["content"], page])]
+
+    loop, pages = make_loop(clients, name), itertools.count()
+    results, loop.results = loop.results, with_a_page
+    model.plays(*[calling()] * 12, Turn())
+    with roundtrace.run("reading", repeats=RepeatGuard()):
+        clients.run(loop.run(lambda *_: "Page turned."))
+    assert not captured.events
+
+
+def test_reading_again_after_the_history_was_cut_is_no_loop(model, clients, captured):
+    def summarise(history):
+        return [history[0], *history[-2:]] if len(model.requests) == 10 else history
+
+    model.plays(*[calling(file=n) for n in [*range(10), *range(9)]], Turn())
+    with roundtrace.run("compacting", repeats=RepeatGuard()):
+        clients.run(make_loop(clients, "chat").run(lambda _, asked: str(asked), None, summarise))
+    assert not captured.events
+
+
+def test_a_loop_that_sends_no_result_back_is_reported(model, clients, captured):
+    model.plays(calling())
+    loop = make_loop(clients, "chat")
+    with roundtrace.run("scratchpad", repeats=RepeatGuard()):
+        for step in range(12):
+            clients.run(loop.ask([loop.user(f"Notes, step {step}")], tools=True))
+    assert [e.attributes["roundtrace.guard.reason"] for e in captured.events] == ["no_results"]
+
+
 class NewIds(Chat):
     async def ask(self, history, tools):
         _, calls = await super().ask(history, tools)
@@ -309,6 +367,7 @@ def test_a_failure_that_cannot_carry_our_text_is_given_again_with_a_notice(
     not (SHARED / "trajectories").is_dir(), reason="../shared/trajectories is absent"
 )
 def test_the_recorded_runs_of_real_agents_meet_every_target():
-    pytest.importorskip("httpx2")
+    if httpx_of(openai).__name__ != "httpx2":
+        pytest.skip("the scorer needs a newer OpenAI SDK")
     done = run_python("-B", SHARED / "trajectories" / "score.py", timeout=600)
     assert done.stdout.count("ok  ") == 6

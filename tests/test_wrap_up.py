@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import openai
 import pytest
@@ -11,7 +12,7 @@ from support.loops import LOOPS, ONE_PER_API, SIGNING_LOOPS, Outcome, make_loop
 from support.wire import Turn, calling
 
 import roundtrace
-from roundtrace import LimitExceeded, RepeatGuard, RoundLimitExceeded, ToolRefused
+from roundtrace import LimitExceeded, RepeatGuard, RoundLimitExceeded
 
 OTHER_MODELS = {
     "chat": "qwen3",
@@ -134,7 +135,7 @@ def test_a_model_that_never_answers_is_stopped(name, cause, model, clients, capt
         ("round_limit", "found", str),
         ("stuck", "found", str),
         ("round_limit", KeyError(), KeyError),
-        ("round_limit", {"rows": 0}, ToolRefused),
+        ("round_limit", {"rows": 0}, dict),
         ("stuck", {"rows": 0}, dict),
     ],
 )
@@ -197,6 +198,62 @@ def test_the_plain_form_keeps_instructions_and_images(model, clients, captured):
     sent = model.requests[-1].history
     assert sent[:2] == opening
     assert [message["role"] for message in sent] == ["system", "user"] + ["assistant", "user"] * 2
+
+
+def test_a_tool_of_unknown_form_raises_the_refusal(model, clients, captured):
+    model.plays(calling(), calling("fetch"), Turn())
+    fetch = roundtrace.tool(lambda: pytest.fail("it ran"), name="fetch")
+    with roundtrace.run("unknown", max_tool_rounds=1):
+        clients.run(make_loop(clients, "chat").run(lambda tool, _: tool == "search" or fetch()))
+    assert "Error: Not run" in model.requests[-1].text
+
+
+def test_an_answer_tool_that_never_validates_is_stopped(model, clients, captured):
+    model.plays(calling("poll"))
+    with (
+        pytest.raises(LimitExceeded),
+        roundtrace.run("invalid", repeats=RepeatGuard(), answer_tools=["poll"]),
+    ):
+        clients.run(make_loop(clients, "chat").run(lambda *_: "Error: invalid."))
+    assert len(model.requests) == 8 + 3 + 2
+
+
+def test_structured_output_after_the_answer_is_left_alone(model, clients, captured):
+    grader = {"type": "function", "function": {"name": "grade"}}
+    model.plays(calling(), Turn(), calling("grade"))
+    loop = make_loop(clients, "chat")
+    with roundtrace.run("grading", max_tool_rounds=1):
+        clients.run(loop.run(lambda *_: "found"))
+        for _ in range(5):
+            request = {"model": "gpt-4o", "messages": [loop.user("Grade it.")], "tools": [grader]}
+            loop.client.chat.completions.create(**request, tool_choice=grader)
+    assert [request.history for request in model.requests[2:]] == [request["messages"]] * 5
+
+
+def test_the_plain_form_pairs_results_with_calls_and_keeps_their_text(model, clients, captured):
+    def backwards(outcomes):
+        source = {"type": "base64", "media_type": "image/png", "data": "AB" * 2000}
+        blocks = [
+            {
+                "type": "tool_result",
+                "tool_use_id": outcome.id,
+                "content": [
+                    {"type": "search_result", "content": [{"type": "text", "text": outcome.value}]},
+                    {"type": "image", "source": source},
+                ],
+            }
+            for outcome in reversed(outcomes)
+        ]
+        return [loop.user(blocks)]
+
+    model.plays(Turn(calls=[("search", {"query": query}) for query in ("ONE", "TWO")]), Turn())
+    loop = make_loop(clients, "messages")
+    loop.model, loop.results = "qwen3", backwards
+    with roundtrace.run("paired", max_tool_rounds=1):
+        clients.run(loop.run(lambda _, asked: f"about {asked['query']}"))
+    assert re.findall("(about )?(ONE|TWO|ABAB)", model.requests[1].text) == [
+        (about, query) for query in ("TWO", "ONE") for about in ("", "about ")
+    ]
 
 
 def test_a_new_question_at_the_limit_is_told_too(model, clients, captured):

@@ -21,20 +21,21 @@ class Tool:
         self._name = short(name) or "tool"
         self._failed = failed
         self._positional: list[str] = []
-        self._declares_text = self._returned_text = False
+        self._declares_text = False
+        self._gives_text: bool | None = None
         with suppress(ValueError):  # Some built-ins have no signature.
             signature = inspect.signature(function)
             parameters = signature.parameters.values()
             self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
-            self._declares_text = signature.return_annotation in (str, "str")
+            if signature.return_annotation is not signature.empty:
+                self._gives_text = self._declares_text = signature.return_annotation in (str, "str")
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | Refusal | None:
-        takes_text = self._declares_text or self._returned_text
-        use = ToolUse(self._name, self._named(args, kwargs), takes_text=takes_text)
+        use = ToolUse(self._name, self._named(args, kwargs), takes_text=self._gives_text)
         return begin_tool(use, self._read_result)
 
     def _read_result(self, result: Any) -> bool:
-        self._returned_text = type(result) is str
+        self._gives_text = self._declares_text or type(result) is str
         return bool(self._failed and self._failed(result))
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -311,6 +311,10 @@ class Format(ABC):
             return [{**fields, "content": paragraphs((content, addition))}]
         return [{**fields, "content": [*items(content), self.text_block(addition)]}]
 
+    def followed_by(self, last: Sequence[Any], message: Any) -> list[Any]:
+        """What replaces a conversation's last message, if any, so that `message` comes next."""
+        return [*last, message]
+
     def text_block(self, content: str) -> Any:
         return {"type": "text", "text": content}
 

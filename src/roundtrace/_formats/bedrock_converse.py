@@ -202,6 +202,11 @@ class ConverseFormat(Format):
     def text_message(self, role: str, content: str) -> Any:
         return {"role": role, "content": [self.text_block(content)]}
 
+    def followed_by(self, last: Sequence[Any], message: Any) -> list[Any]:
+        if last and last[0]["role"] == message["role"]:  # The roles must alternate.
+            return [{**message, "content": [*last[0]["content"], *message["content"]]}]
+        return [*last, message]
+
     def forced_tool(self, body: Fields) -> str | None:
         own = view(view(body.get("additionalModelRequestFields")).get("tool_choice"))
         choice = view(view(body.get("toolConfig")).get("toolChoice"))

@@ -126,7 +126,7 @@ def _result(response: Any) -> Result:
     fields = view(response)
     output = fields.get("response")
     failed = bool(view(output).get("error"))
-    raw = [output, fields.get("parts")]
+    raw = [output, *items(fields["parts"])] if fields.get("parts") else output
     return Result(text(fields.get("id")), failed, output, short(fields.get("name")), raw)
 
 

@@ -104,6 +104,16 @@ class Progress:
                 findings.append(Finding(step, self._stale_rounds, last_counted, "rounds"))
         return news, findings
 
+    def hear(self, question: int | None) -> None:
+        """A new question is news too, where the same "Go on" again is not."""
+        if self._times_seen(hash(question)) == 1:
+            self.start_afresh()
+
+    def history_was_cut(self) -> None:
+        """The model may need to read things once more, but not those that it was repeating."""
+        for mark in [mark for mark, times in self._seen.items() if times == 1]:
+            del self._seen[mark]
+
     def start_afresh(self) -> None:
         self._streaks, self._stale_rounds, self._steps_taken = {}, 0, set()
 

@@ -19,6 +19,7 @@ from roundtrace._guards.wrap_up import WrapUp
 
 _CONVERSATIONS_KEPT = 64
 _HISTORIES_KEPT = 8
+_LONG_HISTORY = 12
 
 
 def _opening(format_: Format, messages: Sequence[Any]) -> int:
@@ -41,6 +42,8 @@ class Conversation:
         self.progress: Progress | None = None
         self.stuck: WrapUp | None = None
         """Set from the moment that it is found stuck, until the model answers."""
+        self.has_answered = False
+        """The model's latest reply was an answer, in words or through an answer tool."""
         self.told_of: WrapUp | None = None
         """The wrap-up that its history already has the text of."""
         self.history = History()
@@ -50,6 +53,23 @@ class Conversation:
     def continued_by(self, request: Request | None) -> None:
         self.request = request
         self._opening: int | None = None
+
+    def goes_on_with(self, messages: Sequence[Any]) -> None:
+        """Note what a request changes besides its results: a new question, or a cut history."""
+        if self.progress is None or not messages:
+            return
+        if self.request and len(self.request.messages) >= max(2 * len(messages), _LONG_HISTORY):
+            self.progress.history_was_cut()
+        last = self.format.message(messages[-1]) if self.has_answered else None
+        question = last and [part for part in last["parts"] if part["type"] == "text"]
+        if last and question and last["role"] == "user":
+            self.progress.hear(digest(question))
+            self.end_wrap_up()
+
+    def end_wrap_up(self) -> None:
+        if self.stuck and self.progress:
+            self.stuck = None
+            self.progress.start_afresh()
 
     @property
     def opening(self) -> int | None:
@@ -138,4 +158,8 @@ class Conversations:
         if not candidates or request.server_held:
             return next(iter(candidates), None)
         opening = _opening(format_, request.messages)
-        return next((known for known in candidates if known.opening == opening), None)
+        found = next((known for known in candidates if known.opening == opening), None)
+        # Several agents may be given one question. A request with no turn of the model's is new.
+        roles = (view(m).get("role", "assistant") for m in request.messages if view(m))
+        is_first = found and found.progress and {"assistant", "model"}.isdisjoint(roles)
+        return None if is_first else found

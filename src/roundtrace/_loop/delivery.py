@@ -106,7 +106,9 @@ class Delivery:
         must_rewrite = not is_trusted or (answer_tools and self._signs(request))
         placement.is_plain = can_rewrite and bool(must_rewrite)
         if placement.is_plain or (answer_tools and not self._signs(request)):
-            return format_.offer_only(request, answer_tools), None
+            # Tools that the request does not list are in a cache, which we cannot change.
+            is_cached = not (request.tools or format_.honours_tool_choice(request))
+            return format_.offer_only(request, answer_tools), "cached_tools" if is_cached else None
         return ({}, "answer_tool") if answer_tools else (format_.forbid_tools(request), None)
 
     def _add_text(

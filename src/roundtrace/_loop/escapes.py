@@ -1,6 +1,7 @@
 """Notices the shapes of loop that the round limit would otherwise not count."""
 
 from roundtrace._base.safety import warn_once
+from roundtrace._formats.base import ANY_TOOL
 
 from .conversations import Placement
 from .policy import Policy
@@ -18,6 +19,8 @@ class Escapes:
 
     def __init__(self, policy: Policy) -> None:
         self.running_tools = 0
+        self.has_answered = False
+        """The latest reply in the run's own loop was an answer."""
         self._policy = policy
         self._uncounted_rounds = 0
         self._rounds_of_prose = 0
@@ -27,12 +30,24 @@ class Escapes:
         """Only while a decorated tool runs do we know that a tool is what makes such requests."""
         return self.running_tools > 0 or self._uncounted_rounds < MAX_UNCOUNTED_ROUNDS
 
+    def extracts_after_the_answer(self, placement: Placement) -> bool:
+        """Once the loop has answered, forcing one tool is structured output, not defiance."""
+        format_, request = placement.format, placement.request
+        if not (self.has_answered and self._policy.wrap_up_of(None)):
+            return False
+        forced = format_.forced_tool(request.body)
+        is_one = bool(forced) and (
+            forced != ANY_TOOL or len(format_.definitions(request.tools)) == 1
+        )
+        return is_one and not any(map(format_.results, request.messages[-1:]))
+
     def saw_tool_calls(self, *, uncounted: bool) -> None:
         self._uncounted_rounds = self._uncounted_rounds + 1 if uncounted else 0
         self._rounds_of_prose = 0
 
     def saw_answer(self, placement: Placement) -> None:
         budget, request = self._policy.budget, placement.request
+        self.has_answered |= not placement.is_side_call
         if budget is None or request.tools or placement.is_side_call:
             return
         has_grown, self._last_length = (

@@ -9,14 +9,14 @@ from roundtrace._base.options import Options
 from roundtrace._base.records import GuardEvent, LimitReason, Reply, Request, ToolOutcome
 from roundtrace._base.values import digest
 from roundtrace._formats.any_format import ANY_FORMAT
-from roundtrace._formats.base import Format, Result
+from roundtrace._formats.base import Format, Result, items, view
 from roundtrace._guards.repeats import identity, parse_arguments
 
 from .calls import Call
 from .conversations import Conversation, Placement
 from .delivery import Delivery
 from .escapes import Escapes
-from .ledger import Ledger
+from .ledger import Answers, Ledger
 from .manual import ManualLoop
 from .outcomes import InferredCall, Outcomes
 from .policy import Admission, Policy
@@ -30,8 +30,8 @@ class ToolUse(NamedTuple):
     arguments: Mapping[str, Any]
     after_round: int = -1
     """Only a call of a later round can be the one that it runs."""
-    takes_text: bool = False
-    """Text is a result that its caller expects."""
+    takes_text: bool | None = None
+    """Whether text is a result that its caller expects; None if nothing has shown that yet."""
     is_remote: bool = False
     """We see it in an MCP client, not in a decorator. It counts only if the model asked for it."""
 
@@ -96,11 +96,15 @@ class Loop:
     def _take_results(self, placement: Placement, now: int) -> Conversation | None:
         format_, request = placement.format, placement.request
         answers = self._ledger.find_answers(format_, request)
-        self._outcomes.take_in(answers.closed, now)
+        if answers.conversation:
+            answers.conversation.goes_on_with(request.messages)
+        beside = _beside_the_results(format_, request.messages, answers)
+        self._outcomes.take_in(answers.closed, now, beside)
         if self.has_guards:
             self._delivery.saw_answers(answers, request.messages)
         placement.conversation = answers.conversation
-        if answers.conversation is None and self._ledger.is_side_call(format_, request):
+        is_aside = answers.conversation is None and self._ledger.is_side_call(format_, request)
+        if is_aside or self._escapes.extracts_after_the_answer(placement):
             placement.is_side_call = self._escapes.may_be_side_call()
         return answers.conversation
 
@@ -155,19 +159,16 @@ class Loop:
         if not placement.is_manual:
             self._ledger.conversations.remember(conversation)
         self._delivery.saw_reply(reply)
-        only_answers = bool(placement.wrap_up) and all(
-            call.name in self._delivery.answer_tools for call in reply.tool_calls
-        )
-        self._policy.count_tool_round(placement, only_answers=only_answers)
-        if only_answers:
-            self._after_answer(placement)
+        names = (call.name for call in reply.tool_calls)
+        conversation.has_answered = self._delivery.answer_tools.issuperset(names)
+        self._escapes.has_answered = conversation.has_answered
+        self._policy.count_tool_round(placement, only_answers=conversation.has_answered)
 
     def _after_answer(self, placement: Placement) -> None:
-        """A conversation that has been answered is no longer stuck, and may get a new question."""
-        conversation = placement.conversation
-        if placement.wrap_up and conversation and conversation.stuck and conversation.progress:
-            conversation.stuck = None
-            conversation.progress.start_afresh()
+        if conversation := placement.conversation:
+            conversation.has_answered = True
+            if placement.wrap_up:
+                conversation.end_wrap_up()
         self._escapes.saw_answer(placement)
 
     def shown_names(self, placement: Placement, reply: Reply) -> list[str]:
@@ -238,6 +239,15 @@ class Loop:
         self._delivery.close()
         counts = self._tool_calls, policy.refusal_count, policy.notice_count
         return Summary(*counts, policy.wrapped_up_for)
+
+
+def _beside_the_results(format_: Format, messages: Sequence[Any], answers: Answers) -> list[Any]:
+    """What a request adds to its results. A screenshot, for one, often follows a bare "Done"."""
+    if not answers.closed:
+        return []
+    last, following = view(messages[answers.last_index]), list(messages[answers.last_index + 1 :])
+    blocks = items(last.get("content")) if last.get("role") == "user" else ()
+    return following + [b for b in blocks[1:] if not format_.results({**last, "content": [b]})]
 
 
 def _is_unfinished(arguments: Any) -> bool:

@@ -36,7 +36,8 @@ class Outcomes:
         """These wait for their spans."""
         self._policy = policy
 
-    def take_in(self, closed: Sequence[Closed], at: int) -> None:
+    def take_in(self, closed: Sequence[Closed], at: int, beside: Sequence[Any] = ()) -> None:
+        """`beside` is what came with the results, which counts as part of each."""
         answered: dict[Conversation, dict[Call, repeats.Result]] = {}
         for call, given, claimed in closed:
             result = given or _UNANSWERED
@@ -47,7 +48,9 @@ class Outcomes:
                 call.forbidden_by = call.forbidden_by if given else None
                 self._infer(call, result.output, at, failed=failed)
             if given and call.key and call.conversation and not call.judged:
-                brought = _brought(call, result.raw, failed=failed)
+                brought = _brought(
+                    call, [result.raw, *beside] if beside else result.raw, failed=failed
+                )
                 answered.setdefault(call.conversation, {})[call] = brought
             call.arguments = FORGOTTEN
         for conversation, results in answered.items():

@@ -55,6 +55,7 @@ class Policy:
         self._limit: WrapUp | None = None
         self._failures = repeats.Failures(self._guard.refuse_failed_after)
         self._last_failures = LastFailures()
+        self._unanswered: Recent[int, int] = Recent()
         self._notices: list[Notice] = []
         self._warning: rounds.WarningKind | None = None
         self._warned_at = 0
@@ -94,16 +95,24 @@ class Policy:
         if call.key is not None and call.name not in self._guard.ignore:
             call.repeat_count = self.call_counts.get(call.key, 0) + 1
             self.call_counts.put(call.key, call.repeat_count)
+            if self._acts_on_repeats:
+                self._count_unanswered(call.key)
 
-    def admit(self, call: Call, *, can_refuse: bool, takes_text: bool = False) -> Admission:
+    def _count_unanswered(self, key: int) -> None:
+        """A loop that never sends a result back cannot be judged, but must not go unnoticed."""
+        self._unanswered.put(key, times := self._unanswered.get(key, 0) + 1)
+        if times == self._guard.stop_after:
+            self.report("stuck", {"count": times}, "no_results")
+
+    def admit(self, call: Call, *, can_refuse: bool, takes_text: bool | None = None) -> Admission:
         """Judge any tool call. Only a decorated tool can be refused; others have already run."""
         refusal = None
         if reason := call.forbidden_by:
             text = wrap_up.REFUSALS[reason]
             if can_refuse:
-                refusal = self._last_failures.for_wrap_up(call, text, takes_text=takes_text)
-                # The round limit is a promise that no further tool runs, whatever it returns.
-                refusal = refusal or (plain_refusal(text) if reason == "round_limit" else None)
+                refusal = self._last_failures.for_wrap_up(call, text, takes_text=bool(takes_text))
+                if refusal is None and takes_text is None and reason == "round_limit":
+                    refusal = plain_refusal(text)  # The tool has shown no type to keep to.
         # If the call was let through and failed, the loop's own retry of it is let through too.
         elif call.counts_failures and not call.failed and self._failures.keeps_failing(call.key):
             text = repeats.refusal_text(call.name)
@@ -140,6 +149,7 @@ class Policy:
         news, findings = conversation.progress.judge(results)
         for call, result, is_new in zip(calls, results, news, strict=True):
             call.judged = True
+            self._unanswered.pop(result.key, None)
             if is_new and result.failed:
                 self._failures.had_news(result.key)
             elif is_new:
