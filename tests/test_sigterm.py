@@ -60,6 +60,16 @@ WORKERS = {
         KILLED,
         "",
     ),
+    "slow in code that holds a lock, and the main thread would go on": (
+        """
+        import logging
+        logging.getLogger("slow").addFilter(lambda _: ready() or time.sleep(0.2))
+        work(), work(), logging.getLogger("slow").error("dropped")
+        print("went on", flush=True), os._exit(0)
+        """,
+        KILLED,
+        "",
+    ),
     "a default timeout for sockets": (
         "import socket; socket.setdefaulttimeout(0.05); work(), work(), time.sleep(0.2), wait()",
         KILLED,

@@ -30,7 +30,7 @@ from .greenlets import start_real_thread, starter_beside_the_exporters
 CAN_BE_CAUGHT = hasattr(faulthandler, "register")  # Windows ends a process without a signal.
 
 _LONGEST_DELAY_SECONDS = 7
-_TRIES_TO_HOLD = 200
+_LOOKS_AT_THE_MAIN_THREAD = 200
 _HIGH_DESCRIPTOR = 200
 
 RECORDING_MODULES.append(__name__)
@@ -104,6 +104,12 @@ class _Watcher:
         if not self._is_ending:  # The application may have taken faulthandler over for itself.
             with suppress(OSError):
                 os.write(self._writer, b"!")
+        self._main_thread_answered = True
+        self._hold_if_safe(frame)
+        if not self._main_thread_is_held:
+            sys.setprofile(self._hold_if_safe)  # This tries again at every call and return.
+
+    def _hold_if_safe(self, frame: FrameType | None, *_event: object) -> None:
         # Held inside our own code, the thread could keep a lock that the delivery needs.
         if self._main_thread_is_held or runs_in(frame, LOCKING_MODULES + RECORDING_MODULES):
             return
@@ -113,7 +119,6 @@ class _Watcher:
             _die()
 
     def _hold_when_asked(self, _: object) -> int:
-        self._main_thread_answered = True
         self.hold_main_thread(sys._getframe().f_back)
         return 0
 
@@ -124,7 +129,8 @@ class _Watcher:
                 self._start(self._hurry)
                 self._wait_for_the_signal()
             self._is_ending = True
-            self._try_to_hold_the_main_thread()
+            _call_on_main_thread(self._hold_from_c, None)
+            self._wait_for_the_main_thread()
             self._start(self._deliver_and_die)
             time.sleep(_LONGEST_DELAY_SECONDS)
         if self._is_ending:
@@ -140,10 +146,8 @@ class _Watcher:
             if self.stands_in:
                 self._register()
 
-    def _try_to_hold_the_main_thread(self) -> None:
-        for _ in range(_TRIES_TO_HOLD):
-            self._main_thread_answered = False
-            _call_on_main_thread(self._hold_from_c, None)
+    def _wait_for_the_main_thread(self) -> None:
+        for _ in range(_LOOKS_AT_THE_MAIN_THREAD):
             time.sleep(0.002)
             # If it does not answer, it is waiting for something, and is held when it wakes.
             if self._main_thread_is_held or not self._main_thread_answered:
@@ -151,7 +155,11 @@ class _Watcher:
 
     def _deliver_and_die(self) -> None:
         with contained("flushing at SIGTERM"):
+            was_held = self._main_thread_is_held
             self._deliver()
+            if self._main_thread_answered and not was_held:  # It woke, and may have recorded more.
+                self._wait_for_the_main_thread()
+                self._deliver()
         _die()
 
     def leave_to_the_parent(self) -> None:
