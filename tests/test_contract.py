@@ -69,7 +69,12 @@ def observe(style, ending, is_async, model, clients, decorate):
         for _ in range(10):  # the loop closes dropped async generators, one level a step
             await asyncio.sleep(0)
 
-    clients.run(call_and_tidy())
+    if ending == "cancel":
+        gc.disable()  # Python swallows an interrupt that lands in one of the collector's callbacks.
+    try:
+        clients.run(call_and_tidy())
+    finally:
+        gc.enable()
     return seen, [request.raw for request in model.requests]
 
 
