@@ -70,6 +70,17 @@ WORKERS = {
         KILLED,
         "",
     ),
+    "inside our own flush, with one of its locks": (
+        """
+        def wait_with_the_lock(frame, event, _):
+            if frame.f_code.co_name == "notify_all":
+                sys.setprofile(None), ready(), time.sleep(0.2)
+        work(), work(), sys.setprofile(wait_with_the_lock)
+        roundtrace.flush(), time.sleep(100)
+        """,
+        KILLED,
+        "",
+    ),
     "a default timeout for sockets": (
         "import socket; socket.setdefaulttimeout(0.05); work(), work(), time.sleep(0.2), wait()",
         KILLED,
@@ -240,6 +251,19 @@ def test_a_pools_workers_flush_after_each_run_where_sigterm_cannot_be_caught(rec
     with started(PRELUDE + textwrap.dedent(source), receiver.env) as process:
         assert process.stdout.readline() == "ready\n"
     assert (len(receiver.spans), receiver.total("roundtrace.runs")) == (2, 1)
+
+
+def test_the_watching_thread_never_takes_the_signal(receiver):
+    """While that thread starts it has no Python state, and a signal that it took would be lost."""
+    source = """
+        from roundtrace._export import sigterm
+        def watch(_):
+            print(signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []), flush=True)
+        sigterm._Watcher._watch = watch
+        work(), input()
+    """
+    with started(PRELUDE + textwrap.dedent(source), receiver.env) as process:
+        assert process.stdout.readline() == "True\n"
 
 
 AS_FIRST_PROCESS = ["unshare", "--user", "--map-root-user", "--pid", "--fork"]

@@ -17,7 +17,7 @@ _log = logging.getLogger("roundtrace")
 LOCKING_MODULES = ["opentelemetry.sdk", "opentelemetry.attributes", "logging"]
 """Code that may hold a lock which ending a round needs. Our own modules add their names."""
 RECORDING_MODULES: list[str] = []
-"""Code that may be half-way through recording something."""
+"""Code that may be half-way through recording or flushing something."""
 _reported_tasks: set[str] = set()
 
 

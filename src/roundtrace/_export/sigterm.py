@@ -33,8 +33,6 @@ _LONGEST_DELAY_SECONDS = 7
 _LOOKS_AT_THE_MAIN_THREAD = 200
 _HIGH_DESCRIPTOR = 200
 
-RECORDING_MODULES.append(__name__)
-
 # These see handlers that C code has set too, and work on any thread. None is the default action.
 _Action, _Callback = ctypes.c_void_p, ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 _get_action = ctypes.PYFUNCTYPE(_Action, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
@@ -72,7 +70,13 @@ class _Watcher:
         self._is_fatal = os.getpid() != 1
         self._open_pipe()
         self._start = starter_beside_the_exporters()
-        start_real_thread(self._watch)
+        # A thread that is still starting could take the signal, and faulthandler would then write
+        # nothing. So the watcher inherits a mask that keeps the signal away from it.
+        earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
+        try:
+            start_real_thread(self._watch)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier_mask)
 
     def _open_pipe(self) -> None:
         self._reader, self._writer = map(_renumbered, os.pipe())
