@@ -25,6 +25,7 @@ from panels import (
 ROUNDS, RUNS = "roundtrace_rounds_total", "roundtrace_runs_total"
 TOOL_CALLS, EVENTS = "roundtrace_tool_calls_total", "roundtrace_guard_events_total"
 COST = "roundtrace_cost_total"
+TOOL_ESTIMATE = "roundtrace_tool_estimated_{}_total".format
 TOKENS = "gen_ai_client_inference_usage_{}_tokens_total".format
 MODEL, TOOL = "gen_ai_request_model", "gen_ai_tool_name"
 RUN_OUTCOME, ROUND_OUTCOME = "roundtrace_run_outcome", "roundtrace_round_outcome"
@@ -37,6 +38,7 @@ MODEL_REFUSALS = {"roundtrace.round.outcome": "refusal"}
 TOOL_REFUSALS = {"roundtrace.tool.outcome": "refused"}
 REPEATS = {"roundtrace.guard.level": "notice"}
 ROUND_LIMITS = {"roundtrace.run.outcome": "round_limit"}
+OVER_BUDGET = {"roundtrace.run.outcome": "budget"}
 STUCK_RUNS = {"roundtrace.run.outcome": "stuck"}
 
 
@@ -113,10 +115,36 @@ def overview():
     )
 
 
-def guards():
-    def events(name, *by):
-        return count(EVENTS, f'roundtrace_guard_event="{name}"', by=[*by, APPLIED])
+def events(name, *by):
+    return count(EVENTS, f'roundtrace_guard_event="{name}"', by=[*by, APPLIED])
 
+
+def cost():
+    label = dashboard.TextBoxVariable("label").label("Label").default_value("tenant")
+    on_tool, kind = {"gen_ai.tool.name": TOOL}, "roundtrace_guard_kind"
+    estimate = "An estimate of the part of the input that is each tool's results, in all rounds."
+    return with_panels(
+        board("Cost and budgets").with_variable(label),
+        bars("Cost by $label", count(COST, by=["$label"]), {}, "currencyUSD").description(
+            "Set Label to a key of your runs' labels, with underscores in place of dots."
+        ),
+        bars("Cost by agent", count(COST), {}, "currencyUSD"),
+        bars(
+            "Cost by tool", count(TOOL_ESTIMATE("cost"), by=[TOOL]), on_tool, "currencyUSD"
+        ).description(estimate),
+        bars(
+            "Input tokens by tool", count(TOOL_ESTIMATE("input_tokens"), by=[TOOL]), on_tool
+        ).description(estimate),
+        bars("Budget hits", events("budget_limit", kind), {"event": "roundtrace.budget_limit"}),
+        lines(
+            "Share of runs that ran out of budget",
+            ratio((RUNS, f'{RUN_OUTCOME}="budget"'), (RUNS,), by=[]),
+            OVER_BUDGET,
+        ),
+    )
+
+
+def guards():
     reason = "roundtrace_round_refusal_reason"
     on_tool = {"gen_ai.tool.name": TOOL}
     return with_panels(
@@ -175,6 +203,7 @@ def runs():
         "repeats": REPEATS,
         "stuck": STUCK_RUNS,
         "round limit": ROUND_LIMITS,
+        "budget": OVER_BUDGET,
         "errors": {"roundtrace.run.outcome": "error"},
     }
     opening = link(
@@ -206,6 +235,6 @@ def runs():
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "grafana"
-    for make in overview, guards, runs:
+    for make in overview, cost, guards, runs:
         text = json.dumps(make().build(), cls=JSONEncoder, indent=1, sort_keys=True)
         (folder / f"{make.__name__}.json").write_text(text + "\n")

@@ -3,13 +3,15 @@
 import asyncio
 import io
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 from rich.console import Console
-from support.examples import check_example
+from support.examples import check_example, provider_environment
 from support.receiver import run_python
+from support.wire import Turn, calling
 
 import roundtrace
 from roundtrace._cli.demo import traffic
@@ -25,7 +27,19 @@ def test_example(name, project, model):
     check_example(project / "examples" / f"{name}_agent.py", model)
 
 
-def test_the_demo_prints_six_runs_and_exports_them(receiver):
+def test_the_budget_example(project, model):
+    def play(request):
+        name = request.body["tools"][0]["function"]["name"]
+        return calling(name, query=str(len(model.requests))) if request.tools_allowed else Turn()
+
+    model.plays(play)
+    done = run_python(project / "examples/budget.py", env=provider_environment(model.url))
+    assert re.fullmatch(r"Done\.\n\$0\.0008, in trace [0-9a-f]{32}\n", done.stdout)
+    assert "1,200 in, 240 out  $0.000780  with nested runs  budget" in done.stderr
+    assert "estimated by tool: search" in done.stderr
+
+
+def test_the_demo_prints_its_runs_and_exports_them(receiver):
     output = command("demo", env={"COLUMNS": "200", **receiver.env}).stdout
     assert output.startswith("The model is scripted")
     for shown in (
@@ -34,14 +48,15 @@ def test_the_demo_prints_six_runs_and_exports_them(receiver):
         "tool refusal",
         "round warning",
         "! stuck  count=5",
+        "! budget limit  kind=cost",
         "model refusal (declined)",
     ):
         assert shown in output
     assert "at least $" in next(
         line for line in output.splitlines() if line.startswith("cancelled")
     )
-    assert receiver.total("roundtrace.runs") == 6
-    assert sum(span.name.startswith("invoke_agent") for span in receiver.spans) == 6
+    assert receiver.total("roundtrace.runs") == 8
+    assert sum(span.name.startswith("invoke_agent") for span in receiver.spans) == 8
 
 
 def test_traffic_follows_the_refusal_rate(receiver):
@@ -168,4 +183,4 @@ def test_every_kind_of_traffic_ends_well_for_both_agents(script, captured, monke
     mix = traffic.Traffic(refusal_rate=0, seed=1)
     asyncio.run(send())
     assert mix.runs == 10
-    assert {run.attributes["gen_ai.agent.name"] for run in captured.runs} == {"support", "research"}
+    assert {run.attributes["gen_ai.agent.name"] for run in captured.runs} >= {"support", "research"}

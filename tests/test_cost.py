@@ -112,7 +112,7 @@ def manual_cost(provider, model, usage):
 def test_an_unknown_model_has_no_cost_rather_than_zero(captured):
     assert manual_cost("openai", "no-such-model", Usage(10, 1)) is None
     assert manual_cost("ollama", "gpt-4o", Usage(10, 1)) is None
-    assert not any("cost" in name for span in captured.spans for name in span.attributes)
+    assert not any("cost_usd" in name for span in captured.spans for name in span.attributes)
     assert "roundtrace.cost" not in captured.metrics
 
 

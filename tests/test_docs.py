@@ -11,7 +11,7 @@ from support.receiver import run_program, run_python
 
 import roundtrace
 from roundtrace._base.records import GuardEventName
-from roundtrace._guards import repeats, wrap_up
+from roundtrace._guards import allowance, repeats, wrap_up
 from roundtrace._telemetry import names
 
 PROJECT = Path(__file__).parent.parent
@@ -76,7 +76,8 @@ def test_the_reference_lists_exactly_the_names_in_the_code():
 
 
 def test_the_guards_page_quotes_the_real_texts():
-    page = " ".join((PROJECT / "docs/guards.md").read_text().split())
+    pages = (PROJECT / "docs" / name for name in ("guards.md", "budgets.md"))
+    page = " ".join(word for path in pages for word in path.read_text().split())
     warning = roundtrace.RoundWarning()
     for text in (
         warning.text.format(remaining=3, limit=10),
@@ -88,6 +89,9 @@ def test_the_guards_page_quotes_the_real_texts():
         repeats.notice_text(repeats.Finding("notice", 3, 0, "rounds"), "").partition("] ")[2],
         *(f"`{name}`" for name in wrap_up.USUAL_ANSWER_TOOLS),
         repeats.refusal_text("search"),
+        allowance.WARNING,
+        allowance.cap_notice("search"),
+        allowance.cap_refusal("search"),
     ):
         assert text in page
 

@@ -269,5 +269,5 @@ def test_a_stream_collected_while_we_hold_a_lock_ends_on_another_thread(
         spans.on_end(span), spans.shutdown()
     else:
         instruments = Instruments(captured.meter_provider.get_meter("test"))
-        instruments.tool_ended("agent", "tool", Collecting(), False, None, 0, None)
+        instruments.tool_ended(("agent", ()), "tool", Collecting(), False, None, 0, None)
     assert enders.get(timeout=30) != threading.get_ident()

@@ -15,6 +15,8 @@ groups:
         expr: vector(0.2)
       - record: roundtrace:threshold:provider_error_rate
         expr: vector(0.1)
+      - record: roundtrace:threshold:usd_an_hour
+        expr: vector(25)
       - record: roundtrace:threshold:least_rounds
         expr: vector(20)
       - record: roundtrace:threshold:least_tool_calls
@@ -49,6 +51,23 @@ groups:
             (last_over_time(roundtrace_guard_events_total[10m]) - last_over_time(roundtrace_guard_events_total[1h] offset 10m) >= 0)
             or last_over_time(roundtrace_guard_events_total[10m])
           )
+      - record: roundtrace:cost:sum1h
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (
+            (last_over_time(roundtrace_cost_total[1h]) - last_over_time(roundtrace_cost_total[1h] offset 1h) >= 0)
+            or last_over_time(roundtrace_cost_total[1h])
+          )
+
+      - alert: SpendHigh
+        expr: sum by (service_name) (roundtrace:cost:sum1h) > scalar(roundtrace:threshold:usd_an_hour)
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A service's agents are spending fast
+          description: >-
+            The agents of {{ $labels.service_name }} spent ${{ $value | printf "%.2f" }} in the last hour.
+          runbook: docs/runbook.md#spendhigh
 
       - alert: ModelRefusalRateHigh
         expr: |

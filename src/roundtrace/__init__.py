@@ -7,19 +7,23 @@ from ._api.decorators import agent, tool
 from ._api.manual import ManualRound
 from ._api.run import Run, current_run, defaults, run
 from ._api.setup import flush, setup
+from ._base.attributes import AttributeValue
+from ._base.budget import Budget
 from ._base.errors import LimitExceeded, RoundLimitExceeded, ToolRefused
 from ._base.options import Listener, Options, RepeatGuard, RoundWarning, RunOptions
+from ._base.prices import Price
 from ._base.records import (
     LimitReason,
     RefusalReason,
     RoundInfo,
     RoundOutcome,
     ToolCall,
+    ToolCost,
     ToolResult,
     Usage,
 )
 from ._base.version import VERSION as __version__  # noqa: N811
-from ._pricing import Price, set_prices
+from ._pricing import set_prices
 
 if TYPE_CHECKING:
     from . import testing as testing
@@ -35,6 +39,8 @@ else:
 
 
 __all__ = [
+    "AttributeValue",
+    "Budget",
     "LimitExceeded",
     "LimitReason",
     "Listener",
@@ -50,6 +56,7 @@ __all__ = [
     "Run",
     "RunOptions",
     "ToolCall",
+    "ToolCost",
     "ToolRefused",
     "ToolResult",
     "Usage",

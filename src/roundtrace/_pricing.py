@@ -1,18 +1,16 @@
 """The cost of a round: the user's own prices first, then the list in genai-prices."""
 
 import asyncio
-import math
 import os
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from roundtrace._base.asyncs import in_asyncio_loop
-
+from ._base.asyncs import in_asyncio_loop
+from ._base.prices import Price, token_cost
 from ._base.records import Details, Endpoint, Reply, Request, Usage
 from ._base.safety import contained
 
@@ -31,53 +29,6 @@ _ALWAYS_BILLED = ("requests_kcount", "output_reasoning_mtok")
 _TEXT_DETAILS = frozenset(
     {"cache_write_1h_tokens", "input_text_tokens", "output_text_tokens", "cache_text_read_tokens"}
 )
-
-
-@dataclass(frozen=True)
-class Price:
-    """A model's prices, in US dollars for a million tokens, to give to `set_prices`.
-
-    Args:
-        input: For input that is neither read from nor written to a cache.
-        output: For output, reasoning included.
-        cache_read: For input read from a cache. By default, the input price.
-        cache_write: For input written to a cache. By default, the input price.
-        cache_write_1h: For input written to a cache for an hour. By default, `cache_write`.
-
-    Raises:
-        ValueError: If a price is not a number from 0.
-    """
-
-    input: float
-    output: float
-    cache_read: float | None = None
-    cache_write: float | None = None
-    cache_write_1h: float | None = None
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            rate = getattr(self, field.name)
-            if rate is None and field.default is None:
-                continue
-            if isinstance(rate, (bool, str)) or rate is None or not 0 <= rate < math.inf:
-                raise ValueError(f"{field.name} must be a number from 0; got {rate!r}")
-            object.__setattr__(self, field.name, float(rate))
-
-
-def _token_cost(price: Price, usage: Usage, details: Details) -> float | None:
-    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-    written_1h = min(details.get("cache_write_1h_tokens", 0), written) if details else 0
-    fresh = (usage.input_tokens or 0) - read - written
-    if fresh < 0:
-        return None
-    write_rate = price.input if price.cache_write is None else price.cache_write
-    return (
-        fresh * price.input
-        + read * (price.input if price.cache_read is None else price.cache_read)
-        + (written - written_1h) * write_rate
-        + written_1h * (write_rate if price.cache_write_1h is None else price.cache_write_1h)
-        + (usage.output_tokens or 0) * price.output
-    ) / 1e6
 
 
 _own_prices: dict[str, Price] = {}
@@ -161,7 +112,8 @@ class _Listing:
         listed = {key: rate for key, rate in vars(prices).items() if rate is not None}
         rates = [listed.get(f"{name}_mtok") for name in _TOKEN_PRICES]
         self._tiers: list[tuple[int, Price]] = []
-        if None not in rates[:2] and not any(key in listed for key in _ALWAYS_BILLED):
+        self._bills_only_tokens = not any(key in listed for key in _ALWAYS_BILLED)
+        if None not in rates[:2]:
             starts = {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
             self._tiers = [
                 (start, Price(*(_rate_above(rate, start) for rate in rates)))
@@ -169,11 +121,16 @@ class _Listing:
             ]
         self._has_token_prices = any(key.endswith("_mtok") for key in listed)
 
+    def price(self, input_tokens: int | None) -> Price | None:
+        for start, price in self._tiers:
+            if (input_tokens or 0) > start:
+                return price
+        return None
+
     def cost(self, usage: Usage, details: Details) -> float | None:
-        if not details or _TEXT_DETAILS.issuperset(details):
-            for start, price in self._tiers:
-                if (usage.input_tokens or 0) > start:
-                    return _token_cost(price, usage, details)
+        is_plain = self._bills_only_tokens and (not details or _TEXT_DETAILS.issuperset(details))
+        if is_plain and (price := self.price(usage.input_tokens)):
+            return token_cost(price, usage, details)
         return self._library_cost(usage, details) if self._has_token_prices else None
 
     def _library_cost(self, usage: Usage, details: Details) -> float | None:
@@ -243,6 +200,19 @@ def cost_of(request: Request, reply: Reply) -> float | None:
     return total
 
 
+def price_of(request: Request, reply: Reply) -> Price | None:
+    """What a round's plain tokens cost. Before the round, `reply` is an empty one."""
+    models = reply.model, request.model
+    if price := _own_prices and _own_price(models):
+        return price
+    listing = _listing(request.endpoint, models, reply.price_tier, time.time() // 60)
+    return listing.price(reply.usage.input_tokens) if listing else None
+
+
+def _own_price(models: tuple[str | None, ...]) -> Price | None:
+    return next(filter(None, (_own_prices.get(model.lower()) for model in models if model)), None)
+
+
 def _share_cost(
     endpoint: Endpoint,
     models: tuple[str | None, ...],
@@ -252,9 +222,7 @@ def _share_cost(
 ) -> float | None:
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
-    if _own_prices:
-        for model in models:
-            if model and (price := _own_prices.get(model.lower())):
-                return _token_cost(price, usage, details)
+    if price := _own_prices and _own_price(models):
+        return token_cost(price, usage, details)
     listing = _listing(endpoint, models, tier, time.time() // 60)
     return listing.cost(usage, details) if listing else None

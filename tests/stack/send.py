@@ -30,6 +30,7 @@ GUARDS = {"max_tool_rounds": 8, "repeats": roundtrace.RepeatGuard()}
 # A limit of 8 would end these runs before they could be found stuck.
 ROOMY = GUARDS | {"max_tool_rounds": 20}
 GUARDS_OF = {"circling": ROOMY, "stubborn": ROOMY, "watched": {}}
+GUARDS_OF["delegating"] = {"budget": roundtrace.Budget(rounds=6)}
 
 
 def script_for(kind):
@@ -46,21 +47,27 @@ async def support(kind, stream):
         agent.tool_loop,
         name="support",
         stream_usage=True,
-        on_round_ended=tally,
         **GUARDS_OF.get(kind, GUARDS),
     )
     await loop(lambda request: replace(script(request), seconds=0), stream=stream)
+
+
+async def dear():
+    async with roundtrace.run("support") as run:
+        with run.round(provider="openai", model="gpt-4o") as round_:
+            round_.finish(usage=roundtrace.Usage(4_000_000, 0))  # $10
 
 
 async def main():
     for argument in sys.argv[1:]:
         kind, _, number = argument.partition("=")
         for serial in range(int(number)):
-            totals["runs"] += 1
+            totals["runs"] += 1 + (kind == "delegating")
             with suppress(openai.APIStatusError):
-                await support(kind, stream=serial % 2 == 1)
+                await (dear() if kind == "dear" else support(kind, stream=serial % 2 == 1))
 
 
-asyncio.run(main())
+with roundtrace.defaults(on_round_ended=tally, labels={"tenant": "acme"}):
+    asyncio.run(main())
 assert roundtrace.flush(30)
 print(json.dumps(totals))

@@ -67,7 +67,7 @@ RULES = yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"][0]["rules
 
 def test_every_alert_has_cases_and_a_runbook_section():
     alerts = {rule["alert"] for rule in RULES if "alert" in rule}
-    assert alerts == set(ALERTS)
+    assert alerts == {*ALERTS, "SpendHigh"}
     assert all(f"\n## {alert}\n" in (PROJECT / "docs/runbook.md").read_text() for alert in alerts)
 
 
@@ -129,6 +129,38 @@ def test_rule_under_promtool(alert, tmp_path):
         case("at the threshold", lambda n: f"{n}x9", percent, 100, {"5m": []}),
         case("just above it", lambda n: f"{n}x9", percent + 1, 100, {"5m": just_above}),
     ]
+    check_under_promtool(cases, tmp_path)
+
+
+def test_spend_under_promtool(tmp_path):
+    (rule,) = [rule for rule in RULES if rule.get("alert") == "SpendHigh"]
+    description = "The agents of shop spent $26.00 in the last hour."
+    firing = {
+        "exp_labels": {"service_name": "shop"} | rule["labels"],
+        "exp_annotations": rule["annotations"] | {"description": description},
+    }
+
+    def case(values, expected):
+        """Two agents spend these amounts each."""
+        name = 'roundtrace_cost_total{{service_name="shop",gen_ai_agent_name="{}"}}'.format
+        return {
+            "interval": "1m",
+            "input_series": [{"series": name(agent), "values": values} for agent in "ab"],
+            "alert_rule_test": [
+                {"eval_time": at, "alertname": "SpendHigh", "exp_alerts": [firing] * fires}
+                for at, fires in expected.items()
+            ],
+        }
+
+    cases = [
+        case("13", {"5m": True, "62m": False}),
+        case("12.5", {"5m": False}),
+        case("500x69 513x70", {"65m": False, "75m": True, "135m": False}),
+    ]
+    check_under_promtool(cases, tmp_path)
+
+
+def check_under_promtool(cases, tmp_path):
     tests = {
         "rule_files": [str(SHIPPED / "rules.yaml")],
         "evaluation_interval": "15s",

@@ -15,13 +15,13 @@ BOARDS = {
     path.stem: json.loads(path.read_text())
     for path in (PROJECT / "dashboards/grafana").glob("*.json")
 }
-PANELS = [panel for name in ("overview", "guards") for panel in BOARDS[name]["panels"]]
+PANELS = [panel for name in ("overview", "cost", "guards") for panel in BOARDS[name]["panels"]]
 EVERYTHING = {"service": ".*", "agent": ".*", "model": ".*"}
 ONE_AGENT = {"service": "shop", "agent": "support", "model": "gpt-4o"}
 
 
 def filled(text, variables):
-    periods = {"__range": "1h", "__interval": "30s", "__rate_interval": "1m"}
+    periods = {"__range": "1h", "__interval": "30s", "__rate_interval": "1m", "label": "tenant"}
     return re.sub(r"\$(\w+)", lambda match: (variables | periods)[match[1]], text)
 
 
@@ -32,8 +32,8 @@ def sent(stack, send):
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
     }
     first = send(stack.env, "shop", healthy=4, looping=2, refusing=1, circling=1)
-    second = send(over_grpc, "shop", endless=2, refusing=2, overloaded=2)
-    eventually(lambda: stack.value("roundtrace_runs_total") == 14 == len(stack.traces("shop")))
+    second = send(over_grpc, "shop", endless=2, refusing=2, overloaded=2, delegating=1)
+    eventually(lambda: stack.value("roundtrace_runs_total") == 16 == len(stack.traces("shop")) + 1)
     return {name: first[name] + second[name] for name in first}
 
 
@@ -69,6 +69,7 @@ def test_jaeger_has_the_run_with_its_rounds_tools_and_events(stack, sent):
         ({"roundtrace.run.outcome": "stuck"}, 1),
         ({"event": "roundtrace.stuck"}, 1),
         ({"roundtrace.run.outcome": "round_limit"}, 2),
+        ({"roundtrace.run.outcome": "budget", "tenant": "acme"}, 1),
         ({"roundtrace.guard.applied": "false"}, 0),
         ({"error": "true", "roundtrace.run.outcome": "error"}, 2),
     ],
@@ -99,6 +100,14 @@ def over_time(stack, expression):
         "result"
     ]
     return [series for series in found if any(float(value) > 0 for _, value in series["values"])]
+
+
+def test_cost_by_label_is_the_whole_cost(stack, sent):
+    (panel,) = [panel for panel in PANELS if panel["title"] == "Cost by $label"]
+    found = over_time(stack, filled(panel["targets"][0]["expr"], EVERYTHING))
+    assert {series["metric"]["tenant"] for series in found} == {"acme"}
+    shown = sum(float(value) for series in found for _, value in series["values"])
+    assert shown == pytest.approx(sent["cost"])
 
 
 def test_the_bars_add_up_to_the_total(stack, sent):
@@ -135,9 +144,8 @@ def test_each_filter_has_values(stack, sent):
             series, label = re.fullmatch(
                 r"label_values\((.*), (\w+)\)", filled(variable["query"], ONE_AGENT)
             ).groups()
-            assert stack.prometheus(f"label/{label}/values", **{"match[]": series}) == [
-                ONE_AGENT[variable["name"]]
-            ]
+            found = stack.prometheus(f"label/{label}/values", **{"match[]": series})
+            assert set(found) - {"researcher"} == {ONE_AGENT[variable["name"]]}
 
 
 def test_the_runs_dashboard_finds_runs_and_opens_one(stack, sent):

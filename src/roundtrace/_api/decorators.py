@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
-from roundtrace._base.options import Options, checked, require_plain_function, require_text
+from roundtrace._base.checks import require_plain_function, require_text
+from roundtrace._base.options import Options, checked
 from roundtrace._runtime.activity import Activity
 from roundtrace._runtime.context import defaults_here
 
@@ -59,6 +60,7 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
         max_tool_rounds: Warns the model as its tool rounds run out, and then has it answer.
         warn: When and how the model is warned.
         repeats: Turns on repeat notices and tool refusal, and has a stuck model answer.
+        budget: The most that the run and its nested runs may use. It ends in an answer too.
         answer_tools: The tools through which the model gives its final answer. They stay available
             when other tools are forbidden. The usual frameworks' ones are known already.
         single_turn: True if the history ends with the run. On Claude models that sign their
@@ -68,6 +70,8 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
             unless the standard variable turns it on.
         stream_usage: Asks a Chat Completions stream for its usage, and hides the extra chunk.
         conversation_id: Goes on every span of the run.
+        attributes: These go on every span, also in nested runs. None leaves a key out.
+        labels: The same, but these go on the counters too, so give few different values.
         on_round_started: Called with a `RoundInfo` before each round.
         on_round_ended: Called with a `RoundInfo` after each round.
 

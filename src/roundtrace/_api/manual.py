@@ -5,7 +5,7 @@ from dataclasses import asdict
 from types import TracebackType
 from typing import Any, Self, get_args
 
-from roundtrace._base.options import require_count, require_text
+from roundtrace._base.checks import require_count, require_text
 from roundtrace._base.records import (
     UNKNOWN_USAGE,
     Endpoint,

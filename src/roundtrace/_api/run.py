@@ -5,14 +5,15 @@ from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
 
+from opentelemetry import trace
+
 from roundtrace import _hooks
 from roundtrace._base.options import Options, RunOptions, checked, merged
-from roundtrace._base.records import ToolResult, Usage
+from roundtrace._base.records import ToolCost, ToolResult, Usage
 from roundtrace._base.safety import contained
-from roundtrace._runtime import context
-from roundtrace._runtime.defaults import Defaults, applied, for_a_run
+from roundtrace._runtime import context, totals
+from roundtrace._runtime.defaults import Defaults, applied, for_a_run, inside_a_run
 from roundtrace._runtime.run import RunState
-from roundtrace._runtime.totals import Totals
 
 from .manual import ManualRound, manual_request
 
@@ -47,7 +48,9 @@ class Run:
         parent = frame.run if frame and frame.run.returned_at is None else None
         state = self._started = RunState(options, parent, context.call_listener)
         state.public = self
-        return context.ResumableScope(context.Frame(state), state.context, outer)
+        return context.ResumableScope(
+            context.Frame(state), state.context, inside_a_run(options, outer)
+        )
 
     @property
     def _state(self) -> RunState:
@@ -82,23 +85,49 @@ class Run:
 
     @property
     def usage(self) -> Usage:
-        """The sum of what the provider has reported so far, open streams included."""
-        return self._state.read(Totals.usage)
+        """What the provider has reported for this run's own calls, open streams included."""
+        return self._state.add_up(totals.usage_of, with_nested=False)
+
+    @property
+    def total_usage(self) -> Usage:
+        """Like `usage`, together with all the runs that are nested in this one."""
+        return self._state.add_up(totals.usage_of, with_nested=True)
 
     @property
     def last_round_usage(self) -> Usage:
         """What the provider has reported for the round that started last."""
-        return self._state.read(Totals.last_round_usage)
+        return self._state.read(totals.Totals.last_round_usage)
 
     @property
     def has_recorded_round(self) -> bool:
         """Whether a round has started."""
-        return self._state.read(lambda totals, _: totals.rounds > 0)
+        return self._state.read(lambda own, _: own.rounds > 0)
 
     @property
     def cost(self) -> float | None:
-        """US dollars, summed over the rounds that have a price; None if none has."""
-        return self._state.read(Totals.cost)
+        """US dollars, summed over this run's own calls that have a price; None if none has."""
+        return self._state.add_up(totals.cost_so_far, with_nested=False)
+
+    @property
+    def total_cost(self) -> float | None:
+        """Like `cost`, together with all the runs that are nested in this one."""
+        return self._state.add_up(totals.cost_so_far, with_nested=True)
+
+    @property
+    def cost_is_complete(self) -> bool:
+        """False if `total_cost` is only a lower bound, as some call has no usage or no price."""
+        return self._state.add_up(totals.is_complete, with_nested=True)
+
+    @property
+    def cost_by_tool(self) -> dict[str, ToolCost]:
+        """An estimate of the part of the totals that is each tool's results, the largest first."""
+        return self._state.add_up(totals.cost_by_tool, with_nested=True)
+
+    @property
+    def trace_id(self) -> str | None:
+        """The 32 hex digits that find the run in a viewer; None if nothing is being traced."""
+        found = trace.get_current_span(self._state.context).get_span_context()
+        return trace.format_trace_id(found.trace_id) if found.is_valid else None
 
     def count_of(self, tool: str, arguments: Mapping[str, Any] | str | None = None) -> int:
         """How often this run has called `tool` with these arguments, given as data or as JSON.
@@ -126,12 +155,12 @@ class Run:
 
     def take_notices(self) -> str | None:
         """The guards' text that is due, for a loop on `round()` to send. Each text comes once."""
-        return self._state.ask(lambda loop, _: loop.manual.take_text()) or None
+        return self._state.ask(lambda loop, now: loop.manual.take_text(now)) or None
 
     @property
     def tools_allowed(self) -> bool:
-        """False at the round limit or once stuck: a loop on `round()` must now forbid tools."""
-        return self._state.ask(lambda loop, _: loop.manual.tools_allowed())
+        """False once the run is being wrapped up: a loop on `round()` must now forbid tools."""
+        return self._state.ask(lambda loop, now: loop.manual.tools_allowed(now))
 
     def round(
         self,
@@ -171,11 +200,14 @@ def run(name: str | None = None, **options: Unpack[RunOptions]) -> Run:
         max_tool_rounds: Warns the model as its tool rounds run out, and then has it answer.
         warn: When and how the model is warned.
         repeats: Turns on repeat notices and tool refusal, and has a stuck model answer.
+        budget: The most that the run and its nested runs may use. It ends in an answer too.
         answer_tools: The tools through which the model gives its final answer.
         single_turn: True if the history ends with the run. Claude's signed thinking needs to know.
         capture_content: True records prompts, replies, arguments and results. See `agent`.
         stream_usage: Asks a Chat Completions stream for its usage, and hides the extra chunk.
         conversation_id: Goes on every span of the run.
+        attributes: These go on every span, also in nested runs. None leaves a key out.
+        labels: The same, but these go on the counters too, so give few different values.
         on_round_started: Called with a `RoundInfo` before each round.
         on_round_ended: Called with a `RoundInfo` after each round.
 
@@ -193,7 +225,7 @@ def run(name: str | None = None, **options: Unpack[RunOptions]) -> Run:
 def defaults(**options: Unpack[Options]) -> AbstractContextManager[None]:
     """Set defaults for the runs that start inside a `with` block. Blocks nest.
 
-    A run's own value wins, field by field; of two `max_tool_rounds`, the smaller wins. The defaults
+    A run's own value wins, field by field; of two limits or budgets, the smaller wins. The defaults
     also reach tasks, pool work, generators and coroutines that are made inside the block.
 
     Args:

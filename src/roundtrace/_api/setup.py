@@ -1,6 +1,6 @@
 """`setup()` and `flush()`."""
 
-from roundtrace._base.options import require_text
+from roundtrace._base.checks import require_text
 from roundtrace._base.safety import contained, warn_once
 from roundtrace._export.destination import destination
 from roundtrace._export.router import Setup, application_providers, router

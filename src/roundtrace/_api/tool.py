@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 from roundtrace._base.records import short
@@ -12,6 +13,13 @@ from roundtrace._runtime.activity import Activity
 from roundtrace._runtime.execution import Failed, begin_tool
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_PLAIN_TYPES: dict[str, type] = {"str": str, "dict": dict, "list": list, "None": NoneType}
+
+
+def _plain_type(annotation: Any) -> type:
+    """The annotation may be text, as under `from __future__ import annotations`."""
+    name = getattr(annotation, "__name__", None) or str(annotation)
+    return _PLAIN_TYPES.get("" if "|" in name else name.partition("[")[0], object)
 
 
 class Tool:
@@ -22,20 +30,21 @@ class Tool:
         self._failed = failed
         self._positional: list[str] = []
         self._declares_text = False
-        self._gives_text: bool | None = None
+        self._gives: type | None = None
         with suppress(ValueError):  # Some built-ins have no signature.
             signature = inspect.signature(function)
             parameters = signature.parameters.values()
             self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
             if signature.return_annotation is not signature.empty:
-                self._gives_text = self._declares_text = signature.return_annotation in (str, "str")
+                self._gives = _plain_type(signature.return_annotation)
+                self._declares_text = self._gives is str
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | Refusal | None:
-        use = ToolUse(self._name, self._named(args, kwargs), takes_text=self._gives_text)
+        use = ToolUse(self._name, self._named(args, kwargs), gives=self._gives)
         return begin_tool(use, self._read_result)
 
     def _read_result(self, result: Any) -> bool:
-        self._gives_text = self._declares_text or type(result) is str
+        self._gives = str if self._declares_text else type(result)
         return bool(self._failed and self._failed(result))
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -34,10 +34,10 @@ class ToolRefused(Exception):  # noqa: N818 - a name of the contract
 
 
 class LimitExceeded(Exception):  # noqa: N818 - a name of the contract
-    """The model went on asking for tools after being told twice to answer.
+    """The model went on asking for tools after being told twice to answer, or a budget is spent.
 
     It is raised in place of the next provider call, which is not sent. `reason` says why the run
-    was being wrapped up: `round_limit` or `stuck`.
+    was being wrapped up: `round_limit`, `stuck` or `budget`.
     """
 
     def __init__(self, message: str = "", reason: LimitReason = "round_limit") -> None:

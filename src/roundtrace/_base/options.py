@@ -1,55 +1,32 @@
 """The options of a run: each is declared once, checked when given, and merged field by field."""
 
 import copy
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar, cast, get_type_hints
 
+from .attributes import AttributeValue, checked_attributes, checked_labels
+from .budget import Budget, tightest
+from .checks import (
+    require,
+    require_content_setting,
+    require_count,
+    require_flag,
+    require_instance,
+    require_plain_function,
+    require_text,
+    tool_names,
+)
 from .records import RoundInfo
 
 Listener = Callable[[RoundInfo], object]
 """A plain (not async) function that is told of a round. Its result is ignored."""
 
+INHERITED = ("attributes", "labels")
+"""The options that a run hands down to the runs that are nested in it."""
+
 _Value = TypeVar("_Value")
-
-
-def _require(valid: bool, option: str, expected: str, value: object) -> None:
-    if not valid:
-        raise ValueError(f"{option} must be {expected}; got {value!r}")
-
-
-def require_count(option: str, value: object, least: int) -> None:
-    _require(type(value) is int and value >= least, option, f"a whole number from {least}", value)
-
-
-def require_text(option: str, value: object) -> None:
-    _require(isinstance(value, str) and bool(value.strip()), option, "non-empty text", value)
-
-
-def require_plain_function(option: str, value: object) -> None:
-    plain = callable(value) and not inspect.iscoroutinefunction(value)
-    _require(plain, option, "a plain (not async) function", value)
-
-
-def _require_flag(option: str, value: object) -> None:
-    _require(isinstance(value, bool), option, "True or False", value)
-
-
-def _require_instance(kind: type, option: str, value: object) -> None:
-    _require(isinstance(value, kind), option, f"a roundtrace.{kind.__name__}(...)", value)
-
-
-def _tool_names(option: str, value: Any) -> tuple[str, ...]:
-    names = (value,) if isinstance(value, str) else value
-    all_names = isinstance(names, Collection) and all(isinstance(name, str) for name in names)
-    _require(all_names, option, "a collection of tool names", value)
-    return tuple(names)
-
-
-def _require_content_setting(option: str, value: object) -> None:
-    _require(isinstance(value, bool) or value == "full", option, 'True, False or "full"', value)
 
 
 @dataclass(frozen=True)
@@ -126,7 +103,7 @@ class RoundWarning(_Mergeable):
         super().__post_init__()
         require_count("remaining", self.remaining, 0)
         require_text("text", self.text)
-        _require_flag("final_warning", self.final_warning)
+        require_flag("final_warning", self.final_warning)
         require_text("final_warning_text", self.final_warning_text)
 
 
@@ -169,12 +146,12 @@ class RepeatGuard(_Mergeable):
         for option in "notify_after", "escalate_after", "refuse_failed_after", "stop_after":
             if getattr(self, option) is not None:
                 require_count(option, getattr(self, option), 1 if "failed" in option else 2)
-        _require_flag("compare_results", self.compare_results)
+        require_flag("compare_results", self.compare_results)
         if self._unset.isdisjoint(("notify_after", "escalate_after")):
             notify, escalate = self.notify_after, self.escalate_after
             in_order = notify is None or escalate is None or escalate > notify
-            _require(in_order, "escalate_after", f"above notify_after ({notify})", escalate)
-        object.__setattr__(self, "ignore", _tool_names("ignore", self.ignore))
+            require(in_order, "escalate_after", f"above notify_after ({notify})", escalate)
+        object.__setattr__(self, "ignore", tool_names("ignore", self.ignore))
 
 
 class RunOptions(TypedDict, total=False):
@@ -184,13 +161,16 @@ class RunOptions(TypedDict, total=False):
     """
 
     max_tool_rounds: Annotated[int | None, partial(require_count, least=1)]
-    warn: Annotated[RoundWarning | None, partial(_require_instance, RoundWarning)]
-    repeats: Annotated[RepeatGuard | None, partial(_require_instance, RepeatGuard)]
-    answer_tools: Annotated[Collection[str] | None, _tool_names]
-    single_turn: Annotated[bool | None, _require_flag]
-    capture_content: Annotated[bool | Literal["full"] | None, _require_content_setting]
-    stream_usage: Annotated[bool | None, _require_flag]
+    warn: Annotated[RoundWarning | None, partial(require_instance, RoundWarning)]
+    repeats: Annotated[RepeatGuard | None, partial(require_instance, RepeatGuard)]
+    budget: Annotated[Budget | None, partial(require_instance, Budget)]
+    answer_tools: Annotated[Collection[str] | None, tool_names]
+    single_turn: Annotated[bool | None, require_flag]
+    capture_content: Annotated[bool | Literal["full"] | None, require_content_setting]
+    stream_usage: Annotated[bool | None, require_flag]
     conversation_id: Annotated[str | None, require_text]
+    attributes: Annotated[Mapping[str, AttributeValue | None] | None, checked_attributes]
+    labels: Annotated[Mapping[str, str | int | None] | None, checked_labels]
     on_round_started: Annotated[Listener | None, require_plain_function]
     on_round_ended: Annotated[Listener | None, require_plain_function]
 
@@ -211,16 +191,21 @@ def checked(options: Mapping[str, Any]) -> Options:
         if option not in _DECLARED:
             raise TypeError(f"unknown option {option!r}; the options are {', '.join(_DECLARED)}")
         if value is not None:  # A check may give the value back in a tidier form.
-            given[option] = _DECLARED[option].__metadata__[0](option, value) or value
+            tidied = _DECLARED[option].__metadata__[0](option, value)
+            given[option] = value if tidied is None else tidied
     return cast(Options, given)
 
 
 def merged(outer: Mapping[str, Any], own: Mapping[str, Any]) -> Options:
-    """`own` wins, field by field, except that the smaller round limit does."""
+    """`own` wins, field by field and key by key, except that the smaller of two limits does."""
     options = {**outer, **own}
     for option in outer.keys() & own.keys():
         if option == "max_tool_rounds":
             options[option] = min(outer[option], own[option])
+        elif option == "budget":
+            options[option] = tightest(outer[option], own[option])
+        elif option in INHERITED:
+            options[option] = {**outer[option], **own[option]}
         elif isinstance(own[option], _Mergeable):
             options[option] = own[option]._over(outer[option])
     return cast(Options, options)

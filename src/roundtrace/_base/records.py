@@ -8,12 +8,20 @@ from typing import Any, Literal, NamedTuple
 RoundOutcome = Literal["answer", "tool_calls", "refusal", "truncated", "error", "cancelled"]
 """How a round ended."""
 ToolOutcome = Literal["ok", "error", "refused", "unknown"]
-LimitReason = Literal["round_limit", "stuck"]
+LimitReason = Literal["round_limit", "stuck", "budget"]
 """Why a run is wrapped up."""
 RunOutcome = Literal["completed", "error", "cancelled"] | LimitReason
 RefusalReason = Literal["declined", "content_filter", "prompt_blocked", "guardrail", "fallback"]
 """Who or what refused a round."""
-GuardEventName = Literal["round_warning", "repeat_notice", "round_limit", "stuck", "tool_refused"]
+GuardEventName = Literal[
+    "round_warning",
+    "repeat_notice",
+    "round_limit",
+    "stuck",
+    "budget_warning",
+    "budget_limit",
+    "tool_refused",
+]
 
 Message = dict[str, Any]
 """A message or a part in the shape of the GenAI conventions."""
@@ -105,6 +113,18 @@ class ToolResult(NamedTuple):
     failed: bool | None = None
     output: Any = None
     name: str | None = None
+
+
+class ToolCost(NamedTuple):
+    """An estimate of the input that one tool's results account for, in all rounds that carry them.
+
+    Args:
+        input_tokens: A part of the run's input tokens.
+        cost: US dollars for those tokens; None if none of the rounds has a price.
+    """
+
+    input_tokens: int
+    cost: float | None
 
 
 class Endpoint(NamedTuple):

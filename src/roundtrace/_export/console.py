@@ -1,7 +1,9 @@
 """Prints each finished run as a tree."""
 
+import json
 import threading
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from opentelemetry.context import Context
@@ -22,8 +24,10 @@ _OUTCOME_STYLES = {
     "refusal": "bold magenta",
     "refused": "bold magenta",
     "stuck": "bold yellow",
+    "budget": "bold yellow",
 }
 _OUTCOME_WORDS = {"refusal": "model refusal", "refused": "tool refusal"}
+_TOOL_COSTS_SHOWN = 3
 
 LOCKING_MODULES.append(__name__)
 
@@ -63,12 +67,15 @@ def _line(title: Text, facts: Iterable[str], outcome: Any, cause: Any = None) ->
 def _describe(span: ReadableSpan) -> Text:
     get: Any = (span.attributes or {}).get
     if get(names.RUN_OUTCOME):
-        rounds, cost = get(names.RUN_ROUNDS), _cost(get(names.RUN_COST))
+        rounds, cost = get(names.RUN_ROUNDS), _cost(get(names.RUN_TOTAL_COST))
+        tokens = get(names.RUN_TOTAL_INPUT_TOKENS), get(names.RUN_TOTAL_OUTPUT_TOKENS)
+        has_nested = tokens != (get(names.RUN_INPUT_TOKENS), get(names.RUN_OUTPUT_TOKENS))
         facts = [
             f"{rounds} round{'' if rounds == 1 else 's'}",
             _duration(span),
-            _tokens(get(names.RUN_INPUT_TOKENS), get(names.RUN_OUTPUT_TOKENS)) if rounds else "",
-            f"at least {cost}" if cost and get(names.RUN_UNPRICED_ROUNDS) else cost,
+            _tokens(*tokens) if rounds or has_nested else "",
+            f"at least {cost}" if cost and not get(names.RUN_COST_IS_COMPLETE) else cost,
+            "with nested runs" if has_nested else "",
         ]
         title = Text(_plain(get(names.AGENT)), "bold")
         return _line(title, facts, get(names.RUN_OUTCOME), get(names.ERROR_TYPE))
@@ -104,6 +111,14 @@ def _describe_event(event: Event) -> Text:
     words = event.name.removeprefix(names.EVENT_PREFIX).replace("_", " ")
     line = f"! {words}{'' if applied else ' (not applied)'}  {' '.join(pairs)}"
     return Text(_plain(line), "yellow")
+
+
+def _describe_tool_costs(as_json: Any) -> Text:
+    shares = (
+        f"{tool} {share['input_tokens']:,} in {_cost(share['cost_usd'])}".strip()
+        for tool, share in islice(json.loads(as_json).items(), _TOOL_COSTS_SHOWN)
+    )
+    return Text(_plain(f"estimated by tool: {', '.join(shares)}"), "dim")
 
 
 def _span_id(span: ReadableSpan) -> int:
@@ -145,6 +160,8 @@ class TreePrinter(SpanProcessor):
             tree = self._tree(span, self._children.pop(own_id))
             siblings = self._children.get(self._parents.pop(own_id, 0))
             if siblings is None:
+                if by_tool := (span.attributes or {}).get(names.RUN_COST_BY_TOOL):
+                    tree.add(_describe_tool_costs(by_tool))
                 self._print(tree)
             else:
                 siblings.append((span, tree))

@@ -271,6 +271,9 @@ class MessagesFormat(Format):
             {} if kept else {"tool_choice": REMOVED}
         )
 
+    def keeps_cache_without_tools(self, request: Request) -> bool:
+        return False
+
     def forbid_tools(self, request: Request) -> dict[str, Any]:
         # A thread's tools stay active although its later requests do not list them.
         return {"tool_choice": {"type": "none"}} if request.tools or request.server_held else {}

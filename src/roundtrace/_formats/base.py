@@ -326,6 +326,10 @@ class Format(ABC):
     def honours_tool_choice(self, request: Request) -> bool:
         """Whether this server is known to obey `forbid_tools`. Others ignore it, or answer 400."""
 
+    def keeps_cache_without_tools(self, request: Request) -> bool:
+        """Whether a request that forbids tools can still be read from the provider's cache."""
+        return self.honours_tool_choice(request)
+
     @abstractmethod
     def forbid_tools(self, request: Request) -> dict[str, Any]:
         """The changes to the body that forbid tool calls, and keep the list of tools."""

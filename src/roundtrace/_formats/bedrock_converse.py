@@ -217,6 +217,9 @@ class ConverseFormat(Format):
     def honours_tool_choice(self, request: Request) -> bool:
         return _is_claude(request)  # Converse has no "none", but passes Claude's own through.
 
+    def keeps_cache_without_tools(self, request: Request) -> bool:
+        return False
+
     def forbid_tools(self, request: Request) -> dict[str, Any]:
         if not request.tools:
             return {}

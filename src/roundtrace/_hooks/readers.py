@@ -44,7 +44,7 @@ class Chunks(Reader):
 
     def __init__(self, exchange: Exchange) -> None:
         self._round, self._exchange = exchange.round, exchange
-        self.fold = exchange.format.fold(self._round.with_content)
+        self.fold = exchange.format.fold(self._round.keeps_text)
         self._round.read = self.fold.reply
         self.skim = self.fold.skim  # type: ignore[method-assign]
 

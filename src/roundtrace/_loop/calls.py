@@ -27,6 +27,10 @@ class Call:
     conversation: Conversation | None = None
     forbidden_by: LimitReason | None = None
     """Set if the model asked for it although it had been told to answer."""
+    is_over_cap: bool = False
+    """Its tool had no calls left in a budget."""
+    was_withdrawn: bool = False
+    """The request had already left that tool out, or said that it had no calls left."""
     results_only: bool = False
     """The provider would reject text beside its result."""
     fills_schema: bool = False

@@ -5,17 +5,21 @@ request, and for providers that give no ids or give the same ones again.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from roundtrace._base.history import History
+from roundtrace._base.prices import Price
 from roundtrace._base.recent import Recent
 from roundtrace._base.records import Request
 from roundtrace._base.values import digest
 from roundtrace._formats.base import Format, view
+from roundtrace._guards.carried import Carried
 from roundtrace._guards.repeats import Progress
 from roundtrace._guards.wrap_up import WrapUp
+
+from .lines import Line, Ticket
 
 _CONVERSATIONS_KEPT = 64
 _HISTORIES_KEPT = 8
@@ -33,7 +37,9 @@ def _opening(format_: Format, messages: Sequence[Any]) -> int:
 class Conversation:
     """One line of requests, each of which carries on from the reply to the one before."""
 
-    def __init__(self, format_: Format, request: Request | None) -> None:
+    def __init__(
+        self, format_: Format, request: Request | None, carried: Carried | None = None
+    ) -> None:
         self.format = format_
         self.batch: Batch | None = None
         """The latest results, until a request has carried them."""
@@ -46,6 +52,9 @@ class Conversation:
         """The model's latest reply was an answer, in words or through an answer tool."""
         self.told_of: WrapUp | None = None
         """The wrap-up that its history already has the text of."""
+        self.line: Line | None = None
+        """Set under a budget."""
+        self.carried = carried or Carried()
         self.history = History()
         """Kept only where call ids cannot tell a new result from an old one."""
         self.continued_by(request)
@@ -135,6 +144,18 @@ class Placement:
     """The request goes out with its tool calls and results written as text."""
     calls_registered: int = 0
     """How many of the reply's calls the ledger has. A stream brings them one by one."""
+    carried: Carried | None = None
+    """The tool results in its input."""
+    price: Price | None = None
+    """The model's price, looked up before the request only under a budget for cost."""
+    ticket: Ticket | None = None
+    """Set once a budget has let the request go out."""
+    may_loop: bool = False
+    """A budget takes it for part of a loop, which it can warn and wrap up."""
+    is_steered: bool = False
+    """It is a manual round, whose caller asks for the guards' text or whether to allow tools."""
+    withdrawn_tools: Collection[str] = ()
+    """The tools that have no calls left, and that only leaving them out can keep from running."""
 
 
 class Conversations:

@@ -60,7 +60,13 @@ class Delivery:
         # Where the server holds the history, later requests list no tools, and may be retries.
         held_results = request.server_held and any(map(format_.results, request.messages))
         continues = (batch or request.tools or held_results) and not placement.is_side_call
-        ending = self._policy.apply_wrap_up(placement) if continues else None
+        if placement.withdrawn_tools:
+            changes = self._withdraw_tools(placement)
+        is_in_prose = placement.may_loop and not (continues or request.tools)
+        ending = self._policy.apply_wrap_up(placement) if continues or placement.may_loop else None
+        if is_in_prose:
+            self._speak_in_prose(placement, ending)
+            return {}
         if ending:
             changes, why_not = self._forbid_tools(placement)
             self._policy.report_wrap_up(ending, why_not)
@@ -73,6 +79,31 @@ class Delivery:
         if ending and (placement.is_plain or (is_untold and self._can_end_in_text(placement))):
             placement.closing_text = TEXTS[ending.reason]
         return changes
+
+    def _speak_in_prose(self, placement: Placement, ending: WrapUp | None) -> None:
+        """A loop that calls its tools in prose can only be told, at the end of its request."""
+        can_speak = self._can_end_in_text(placement)
+        if ending:
+            self._policy.report_wrap_up(ending, None if can_speak else "no_tool_calls")
+        if can_speak:
+            due = TEXTS[ending.reason] if ending else self._policy.take_text().warning
+            placement.closing_text = due
+
+    def _withdraw_tools(self, placement: Placement) -> dict[str, Any]:
+        """The changes that leave out the tools with no calls left, where that is safe."""
+        format_, request = placement.format, placement.request
+        offered = format_.definitions(request.tools)
+        kept = {tool["name"] for tool in offered}.difference(placement.withdrawn_tools)
+        if offered and not kept and placement.ticket:
+            line = placement.ticket.line
+            line.wrap_up = line.wrap_up or WrapUp("budget", "tool_calls")
+        is_safe = (
+            request.editable
+            and not self._signs(request)
+            and format_.forced_tool(request.body) in (None, ANY_TOOL)
+            and all(tool["type"] in ("function", "custom") for tool in offered)
+        )
+        return format_.offer_only(request, kept) if is_safe and 0 < len(kept) < len(offered) else {}
 
     def _can_end_in_text(self, placement: Placement) -> bool:
         format_, request = placement.format, placement.request

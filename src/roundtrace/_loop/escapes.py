@@ -46,7 +46,7 @@ class Escapes:
         self._rounds_of_prose = 0
 
     def saw_answer(self, placement: Placement) -> None:
-        budget, request = self._policy.budget, placement.request
+        budget, request = self._policy.tool_rounds, placement.request
         self.has_answered |= not placement.is_side_call
         if budget is None or request.tools or placement.is_side_call:
             return

@@ -6,21 +6,29 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from roundtrace._base.options import Options
-from roundtrace._base.records import GuardEvent, LimitReason, Reply, Request, ToolOutcome
+from roundtrace._base.prices import Price
+from roundtrace._base.records import OTHER, GuardEvent, LimitReason, Reply, Request, ToolOutcome
 from roundtrace._base.values import digest
 from roundtrace._formats.any_format import ANY_FORMAT
 from roundtrace._formats.base import Format, Result, items, view
+from roundtrace._guards.carried import Carried, Shares
 from roundtrace._guards.repeats import identity, parse_arguments
+from roundtrace._guards.sizes import tokens_in
 
+from .budgeting import Budgeting
 from .calls import Call
 from .conversations import Conversation, Placement
 from .delivery import Delivery
+from .earlier_results import named_results
 from .escapes import Escapes
 from .ledger import Answers, Ledger
 from .manual import ManualLoop
 from .outcomes import InferredCall, Outcomes
 from .policy import Admission, Policy
+from .purse import Purse
 from .tool_names import ToolNames
+
+_SHORTEST_HISTORY = 3  # A question, a call and its result.
 
 
 class ToolUse(NamedTuple):
@@ -30,8 +38,8 @@ class ToolUse(NamedTuple):
     arguments: Mapping[str, Any]
     after_round: int = -1
     """Only a call of a later round can be the one that it runs."""
-    takes_text: bool | None = None
-    """Whether text is a result that its caller expects; None if nothing has shown that yet."""
+    gives: type | None = None
+    """The type of result that its caller expects; None if nothing has shown that yet."""
     is_remote: bool = False
     """We see it in an MCP client, not in a decorator. It counts only if the model asked for it."""
 
@@ -51,8 +59,11 @@ class Loop:
     What there is to report piles up until `take_events` and `take_inferred_calls` are called.
     """
 
-    def __init__(self, options: Options, *, with_content: bool = False) -> None:
-        self._ledger, self._policy = Ledger(), Policy(options)
+    def __init__(
+        self, options: Options, purse: Purse | None = None, *, with_content: bool = False
+    ) -> None:
+        self._ledger, self._policy = Ledger(), Policy(options, has_budget=purse is not None)
+        self._budgeting = Budgeting(purse, self._policy) if purse else None
         self._delivery = Delivery(self._policy, options)
         self._escapes = Escapes(self._policy)
         self._tool_names = ToolNames(with_content=with_content)
@@ -63,7 +74,7 @@ class Loop:
 
     @cached_property
     def manual(self) -> ManualLoop:
-        return ManualLoop(self._ledger, self._policy, self._outcomes)
+        return ManualLoop(self._ledger, self._policy, self._outcomes, self._budgeting)
 
     def before_request(
         self, placement: Placement, now: int, results: Sequence[Result] = ()
@@ -79,11 +90,27 @@ class Loop:
         request = placement.request
         request.messages = list(request.messages)  # The caller goes on changing its own list.
         conversation = self._take_results(placement, now)
-        changes = self._delivery.prepare(placement) if self.has_guards and request.is_round else {}
+        placement.carried = conversation.carried if conversation else self._earlier(placement)
+        changes = self._steer(placement, now) if self.has_guards and request.is_round else {}
         if conversation and request.tools:
             conversation.continued_by(request)
             self._ledger.conversations.remember(conversation)
         return changes
+
+    def _steer(self, placement: Placement, now: int) -> dict[str, Any]:
+        if self._budgeting:
+            self._budgeting.before_request(placement, now)
+        return self._delivery.prepare(placement)
+
+    def _earlier(self, placement: Placement) -> Carried:
+        """The results that a new conversation brings along, from its turns in earlier runs."""
+        format_, messages, carried = placement.format, placement.request.messages, Carried()
+        if len(messages) < _SHORTEST_HISTORY or not placement.request.tools:
+            return carried
+        for name, result in named_results(format_, messages):
+            label = self._tool_names.read(name, placement)[1] if name else OTHER
+            carried.add(label, tokens_in(result.output))
+        return carried
 
     def with_sent_text(self, placement: Placement, messages: Sequence[Any]) -> list[Any] | None:
         """A copy of `messages` with all the guards' text so far; None if none belongs there."""
@@ -100,6 +127,9 @@ class Loop:
             answers.conversation.goes_on_with(request.messages)
         beside = _beside_the_results(format_, request.messages, answers)
         self._outcomes.take_in(answers.closed, now, beside)
+        if beside and answers.conversation:
+            others = [format_.message(m) for m in request.messages[answers.last_index + 1 :]]
+            answers.conversation.carried.add(None, tokens_in(others))
         if self.has_guards:
             self._delivery.saw_answers(answers, request.messages)
         placement.conversation = answers.conversation
@@ -119,10 +149,14 @@ class Loop:
             return
         placement.calls_registered = len(calls)
         format_, request = placement.format, placement.request
-        conversation = placement.conversation or Conversation(format_, request)
+        conversation = placement.conversation or Conversation(format_, request, placement.carried)
         placement.conversation, answer_tools = conversation, self._delivery.answer_tools
         # A tool that has a model fill in a schema is not the agent going round its loop.
         fills_schema = placement.is_side_call and bool(format_.forced_tool(request.body))
+        if self._budgeting and placement.ticket and not fills_schema:
+            conversation.line = placement.ticket.line
+            if placement.may_loop or placement.is_manual:
+                self._budgeting.purse.expect_results(conversation.line, len(calls), at)
         if not first_new:
             self._escapes.saw_tool_calls(uncounted=fills_schema)
             self._count_tool_round(placement, reply, fills_schema=fills_schema)
@@ -143,6 +177,9 @@ class Loop:
             self._tool_calls += 1
             if not fills_schema:
                 self._policy.count_call(call)
+            if self._budgeting and not (fills_schema or call.forbidden_by):
+                call.was_withdrawn = name in placement.withdrawn_tools
+                self._budgeting.count_call(call)
             if placement.is_manual:
                 self.manual.open_calls.append(call)
             if oldest := self._ledger.expect_result(call):
@@ -150,6 +187,32 @@ class Loop:
         if conversation.request and not self._ledger.ids_are_unique:
             history = conversation.history
             history.remember(request.messages, history.shared_with(request.messages))
+
+    def after_round(
+        self,
+        placement: Placement,
+        reply: Reply,
+        cost: float | None,
+        price: Price | None,
+        at: int,
+        *,
+        was_rejected: bool,
+    ) -> Shares:
+        """Take in what a call has used, and give each tool's share of its input."""
+        if self._budgeting:
+            self._budgeting.after_round(
+                placement, reply, cost, price, at, was_rejected=was_rejected
+            )
+        request, carried = placement.request, placement.carried
+        if carried is None or not reply.usage.input_tokens:
+            return []
+        is_whole = not (request.server_held or placement.is_manual or placement.is_plain)
+        return carried.count(reply.usage, len(request.messages) if is_whole else None, price)
+
+    def withdraw(self, placement: Placement) -> None:
+        """A request that `before_request` has taken in is not sent after all."""
+        if self._budgeting and placement.ticket:
+            self._budgeting.purse.release(placement.ticket, failed=False)
 
     def _count_tool_round(self, placement: Placement, reply: Reply, *, fills_schema: bool) -> None:
         conversation = placement.conversation or self.manual.conversation
@@ -187,11 +250,15 @@ class Loop:
             # Once we have seen a call of the model's, the guards answer for those alone.
             if not self._closed and self._ledger.latest_round < 0:
                 self._policy.count_call(call)
+            if self._budgeting:
+                self._budgeting.count_call(call)
+        if self._budgeting:
+            self._budgeting.purse.note_refusable(call.name)
         if not use.is_remote:
             call.label = call.shown_name = name
         call.is_decorated = True
         self._escapes.running_tools += 1
-        return self._policy.admit(call, can_refuse=True, takes_text=use.takes_text)
+        return self._policy.admit(call, can_refuse=True, gives=use.gives)
 
     def tool_finished(
         self, call: Call, outcome: ToolOutcome, result: Any, error: BaseException | None
@@ -212,6 +279,8 @@ class Loop:
             placement = Placement(format_, replace(request, messages=history))
             conversation = self._take_results(placement, now)
             if conversation and conversation.batch:
+                if self._budgeting:
+                    self._budgeting.look_ahead(placement, now)
                 own = replace(conversation.request or request, messages=history)
                 return self._delivery.attach_to_history(conversation, own)
         return history
@@ -238,7 +307,11 @@ class Loop:
         policy.close()
         self._delivery.close()
         counts = self._tool_calls, policy.refusal_count, policy.notice_count
-        return Summary(*counts, policy.wrapped_up_for)
+        reason = policy.wrapped_up_for
+        if self._budgeting:
+            reason = reason or ("budget" if self._budgeting.purse.was_cut_short else None)
+            self._budgeting.purse.close()
+        return Summary(*counts, reason)
 
 
 def _beside_the_results(format_: Format, messages: Sequence[Any], answers: Answers) -> list[Any]:

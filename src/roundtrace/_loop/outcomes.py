@@ -8,6 +8,7 @@ from roundtrace._base.values import digest
 from roundtrace._formats.base import Result
 from roundtrace._guards import repeats
 from roundtrace._guards.failures import has_failed
+from roundtrace._guards.sizes import tokens_in
 
 from .calls import FORGOTTEN, Call
 from .conversations import Conversation
@@ -46,7 +47,10 @@ class Outcomes:
             if not claimed:
                 # A call that is never answered may be no tool at all, but a structured answer.
                 call.forbidden_by = call.forbidden_by if given else None
+                call.is_over_cap &= bool(given)
                 self._infer(call, result.output, at, failed=failed)
+            if given and call.conversation:
+                call.conversation.carried.add(call.label, tokens_in(result.output))
             if given and call.key and call.conversation and not call.judged:
                 brought = _brought(
                     call, [result.raw, *beside] if beside else result.raw, failed=failed

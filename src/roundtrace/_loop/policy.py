@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from roundtrace._base.budget import BudgetKind
 from roundtrace._base.options import Options, RepeatGuard, RoundWarning
 from roundtrace._base.recent import Recent
 from roundtrace._base.records import GuardEvent, GuardEventName, LimitReason, ToolOutcome
 from roundtrace._formats.base import GuardText, paragraphs
-from roundtrace._guards import repeats, rounds, wrap_up
+from roundtrace._guards import allowance, repeats, rounds, wrap_up
 from roundtrace._guards.wrap_up import WrapUp
 
 from .calls import Call
@@ -24,7 +25,7 @@ class Notice(NamedTuple):
     call: Call
     text: str
     finding: repeats.Finding | None = None
-    """None if the text explains a refusal, which has its own event."""
+    """None if the text is about a refusal, which has its own event."""
 
 
 class Admission(NamedTuple):
@@ -39,12 +40,12 @@ class Admission(NamedTuple):
 class Policy:
     """The guards' state for one run. It decides; `Delivery` gets its text to the model."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, *, has_budget: bool = False) -> None:
         limit, warning = options.get("max_tool_rounds"), options.get("warn") or _USUAL_WARNING
-        self.budget = rounds.RoundBudget(limit, warning) if limit else None
+        self.tool_rounds = rounds.RoundBudget(limit, warning) if limit else None
         self._guard = options.get("repeats") or _WATCHING
         self._acts_on_repeats = "repeats" in options
-        self.acts = self._acts_on_repeats or self.budget is not None
+        self.acts = self._acts_on_repeats or self.tool_rounds is not None or has_budget
         """Whether any guard is on. If none is, the repeat guard still reports what it would do."""
         self.events: list[GuardEvent] = []
         """Decisions that wait for the next round's span."""
@@ -59,14 +60,19 @@ class Policy:
         self._notices: list[Notice] = []
         self._warning: rounds.WarningKind | None = None
         self._warned_at = 0
+        self._low_budget: BudgetKind | None = None
+        self._was_warned_of_budget = False
 
     def wrap_up_of(self, conversation: Conversation | None) -> WrapUp | None:
         """The round limit ends all of a run's loops. Being stuck ends only that conversation."""
-        return self._limit or (conversation.stuck if conversation else None)
+        if self._limit or conversation is None:
+            return self._limit
+        return conversation.stuck or (conversation.line.wrap_up if conversation.line else None)
 
     def apply_wrap_up(self, placement: Placement) -> WrapUp | None:
         """The wrap-up that a request of the loop is part of. Raises if it may not go out at all."""
-        if ending := self.wrap_up_of(placement.conversation):
+        ending = None if placement.is_side_call else self.wrap_up_of(placement.conversation)
+        if ending := ending or (placement.ticket.line.wrap_up if placement.ticket else None):
             ending.check()
             placement.wrap_up, placement.defiances = ending, ending.defiances
         return ending
@@ -74,21 +80,25 @@ class Policy:
     def report_wrap_up(self, ending: WrapUp, why_not: str | None) -> None:
         if not ending.reported:
             ending.reported, self.wrapped_up_for = True, self.wrapped_up_for or ending.reason
-            figure = "limit" if ending.reason == "round_limit" else "count"
-            self.report(ending.reason, {figure: ending.threshold}, why_not)
+            self._report_low_budget("superseded")
+            self.report(ending.event, ending.details, why_not)
+
+    def warn_of_budget(self, kind: BudgetKind) -> None:
+        if not self._was_warned_of_budget:
+            self._low_budget, self._was_warned_of_budget = kind, True
 
     def count_tool_round(self, placement: Placement, *, only_answers: bool) -> None:
         if placement.wrap_up:
             placement.wrap_up.defied(placement.defiances, only_answered=only_answers)
-        if self.budget is None:
+        if self.tool_rounds is None:
             return
-        due = self.budget.spend()
-        if due or self.budget.forbids_tools:
+        due = self.tool_rounds.spend()
+        if due or self.tool_rounds.forbids_tools:
             self._report_warning("superseded")
         if due:
-            self._warning, self._warned_at = due, self.budget.remaining
-        if self.budget.forbids_tools:
-            self._limit = self._limit or WrapUp("round_limit", self.budget.limit)
+            self._warning, self._warned_at = due, self.tool_rounds.remaining
+        if self.tool_rounds.forbids_tools:
+            self._limit = self._limit or WrapUp("round_limit", self.tool_rounds.limit)
 
     def count_call(self, call: Call) -> None:
         call.key = repeats.identity(call.name, call.arguments)
@@ -104,14 +114,18 @@ class Policy:
         if times == self._guard.stop_after:
             self.report("stuck", {"count": times}, "no_results")
 
-    def admit(self, call: Call, *, can_refuse: bool, takes_text: bool | None = None) -> Admission:
+    def admit(self, call: Call, *, can_refuse: bool, gives: type | None = None) -> Admission:
         """Judge any tool call. Only a decorated tool can be refused; others have already run."""
         refusal = None
-        if reason := call.forbidden_by:
+        if reason := "budget" if call.is_over_cap else call.forbidden_by:
             text = wrap_up.REFUSALS[reason]
-            if can_refuse:
-                refusal = self._last_failures.for_wrap_up(call, text, takes_text=bool(takes_text))
-                if refusal is None and takes_text is None and reason == "round_limit":
+            if call.is_over_cap and not call.forbidden_by:
+                text = allowance.cap_refusal(call.name)
+            if call.is_over_cap and can_refuse:
+                refusal = self._last_failures.for_cap(call, text, gives)
+            elif can_refuse:
+                refusal = self._last_failures.for_wrap_up(call, text, gives)
+                if refusal is None and gives is None and reason != "stuck":
                     refusal = plain_refusal(text)  # The tool has shown no type to keep to.
         # If the call was let through and failed, the loop's own retry of it is let through too.
         elif call.counts_failures and not call.failed and self._failures.keeps_failing(call.key):
@@ -120,8 +134,12 @@ class Policy:
                 refusal = self._last_failures.like_the_last(call, text)
         else:
             return Admission(call)
+        if call.was_withdrawn and not refusal and call.conversation and call.conversation.line:
+            # Nothing else can keep this model from the tool.
+            line = call.conversation.line
+            line.wrap_up = line.wrap_up or WrapUp("budget", "tool_calls")
         if refusal and refusal.text is None:
-            self._add_notice(Notice(call, f"{repeats.NOT_FROM_THE_USER} {text}"))
+            self.add_notice(Notice(call, f"{repeats.NOT_FROM_THE_USER} {text}"))
         details = {"reason": reason or "repeated_failure"}
         event = GuardEvent("tool_refused", bool(refusal), details, call.shown_name, call.label)
         return Admission(call, event, refusal)
@@ -158,14 +176,14 @@ class Policy:
             call = calls[finding.position]
             if finding.step != "stop":
                 self.notice_count += 1
-                self._add_notice(Notice(call, repeats.notice_text(finding, call.name), finding))
+                self.add_notice(Notice(call, repeats.notice_text(finding, call.name), finding))
             elif self._acts_on_repeats:
                 conversation.stuck = conversation.stuck or WrapUp("stuck", finding.times)
             elif finding.times == self._guard.stop_after:
                 self.report("stuck", {"count": finding.times}, "watching")
 
-    def _add_notice(self, notice: Notice) -> None:
-        if not self._acts_on_repeats:
+    def add_notice(self, notice: Notice) -> None:
+        if notice.finding and not self._acts_on_repeats:
             self._report_notice(notice, "watching")
             return
         self._notices.append(notice)
@@ -173,7 +191,8 @@ class Policy:
             self._report_notice(self._notices.pop(0), "superseded")
 
     def has_text(self, is_due: Callable[[Call], bool]) -> bool:
-        return bool(self._warning) or any(is_due(notice.call) for notice in self._notices)
+        has_warning = bool(self._warning or self._low_budget)
+        return has_warning or any(is_due(notice.call) for notice in self._notices)
 
     def take_text(
         self, why_not: str | None = None, is_due: Callable[[Call], bool] = bool
@@ -184,9 +203,15 @@ class Policy:
         for notice in due:
             self._report_notice(notice, why_not)
         warning = ""
-        if self.budget and self._warning:
-            warning, self._warned_at = self.budget.text(self._warning), self.budget.remaining
+        if self.tool_rounds and self._warning:
+            warning, self._warned_at = (
+                self.tool_rounds.text(self._warning),
+                self.tool_rounds.remaining,
+            )
             self._report_warning(why_not)
+        if self._low_budget:
+            warning = paragraphs((warning, allowance.WARNING))
+            self._report_low_budget(why_not)
         return GuardText(paragraphs(notice.text for notice in due), warning)
 
     def close(self) -> None:
@@ -194,10 +219,15 @@ class Policy:
         self._last_failures.clear()
 
     def _report_warning(self, why_not: str | None) -> None:
-        if self.budget and self._warning:
-            figures = {"remaining": self._warned_at, "limit": self.budget.limit}
+        if self.tool_rounds and self._warning:
+            figures = {"remaining": self._warned_at, "limit": self.tool_rounds.limit}
             self.report("round_warning", {"kind": self._warning, **figures}, why_not)
             self._warning = None
+
+    def _report_low_budget(self, why_not: str | None) -> None:
+        if self._low_budget:
+            self.report("budget_warning", {"kind": self._low_budget}, why_not)
+            self._low_budget = None
 
     def _report_notice(self, notice: Notice, why_not: str | None) -> None:
         if finding := notice.finding:

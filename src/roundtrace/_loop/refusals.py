@@ -1,5 +1,6 @@
 """The form that a refusal takes. It never changes the type of what a tool returns or raises."""
 
+from types import NoneType
 from typing import Any, NamedTuple
 
 from roundtrace._base.errors import ToolRefused, refusal_like
@@ -46,13 +47,21 @@ class LastFailures:
             return Refusal(error=error, text=text)
         return Refusal(text, text=text) if last and type(last.result) is str else last
 
-    def for_wrap_up(self, call: Call, text: str, *, takes_text: bool) -> Refusal | None:
+    def for_wrap_up(self, call: Call, text: str, gives: type | None) -> Refusal | None:
         """None if the tool has shown no form that can carry the text."""
-        if takes_text:
+        if gives is str:
             return Refusal(text, text=text)
         last = self._of_tool.get(call.name)
         error = None if last is None else refusal_like(last, text)
         return None if error is None else Refusal(error=error, text=text)
+
+    def for_cap(self, call: Call, text: str, gives: type | None) -> Refusal:
+        """A capped tool may do harm if it runs, so it is refused, if need be by raising."""
+        if refusal := self.for_wrap_up(call, text, gives):
+            return refusal
+        if gives is dict:
+            return Refusal({"error": text}, text=text)
+        return Refusal(gives()) if gives and gives in (list, NoneType) else plain_refusal(text)
 
     def clear(self) -> None:
         self._of_call.clear()

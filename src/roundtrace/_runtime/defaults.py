@@ -12,11 +12,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import cast
 
-from roundtrace._base.options import Options, checked, merged
+from roundtrace._base.options import INHERITED, Options, checked, merged
 
 # These options say whose work a run is, where the others only say how to guard it.
-_PERSONAL = ("capture_content", "conversation_id", "on_round_started", "on_round_ended")
+_PERSONAL = ("capture_content", "conversation_id", "on_round_started", "on_round_ended", *INHERITED)
 
 
 class Defaults:
@@ -93,6 +94,12 @@ def for_a_run(here: Defaults | None, made_under: Defaults | None) -> Defaults | 
     if here and here.options.get("capture_content") is False:
         return Defaults({"capture_content": False}, block)
     return block
+
+
+def inside_a_run(options: Options, outer: Defaults | None) -> Defaults | None:
+    """The defaults of the runs that are nested in one with these options."""
+    inherited = {option: value for option, value in options.items() if option in INHERITED}
+    return Defaults(cast(Options, inherited), outer) if inherited else outer
 
 
 @contextmanager

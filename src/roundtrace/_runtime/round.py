@@ -9,6 +9,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from roundtrace._base.errors import error_type
+from roundtrace._base.prices import Price
 from roundtrace._base.records import (
     GuardEvent,
     RefusalReason,
@@ -19,7 +20,7 @@ from roundtrace._base.records import (
 )
 from roundtrace._base.safety import contained, report_fault
 from roundtrace._formats.base import Format
-from roundtrace._pricing import cost_of, price_list
+from roundtrace._pricing import cost_of, price_list, price_of
 from roundtrace._telemetry import content, names, spans
 from roundtrace._telemetry.backend import RunTelemetry
 from roundtrace._telemetry.metrics import RoundFigures
@@ -46,7 +47,8 @@ class Round:
         self.first_output_at: int | None = None
         self.finished_at: int | None = None
         """When a stream's finish reason came. The caller may run tools before it reads on."""
-        self.ended = False
+        self.ended = self.was_rejected = False
+        self.price: Price | None = None
         self._telemetry = telemetry
 
         name = f"{request.operation} {request.model}" if request.model else request.operation
@@ -56,6 +58,8 @@ class Round:
         )
         self.context = trace.set_span_in_context(self.span, parent)
         self.with_content = telemetry.with_content and self.span.is_recording()
+        self.keeps_text = self.with_content
+        """A stream's text is gathered, for capture or to guess a usage that may not come."""
         self._parent_holds_usage = parent is not of_run and spans.parent_holds_usage(
             trace.get_current_span(parent), self.span
         )
@@ -114,11 +118,13 @@ class Round:
             if reply.error_code or not (reply.complete or abandoned):
                 failure = reply.error_code or "incomplete_reply"
         with contained("pricing a round"):
-            cost = cost_of(request, reply)
+            cost, self.price = cost_of(request, reply), price_of(request, reply)
+        # A request that the provider rejected costs nothing. One that timed out may have been run.
+        self.was_rejected = error is not None and not reply.id and "Timeout" not in (failure or "")
         first_output = self.first_output_at
         return reply, RoundFigures(
             (
-                self._telemetry.agent,
+                self._telemetry.owner,
                 request.operation,
                 request.endpoint,
                 request.model,
@@ -130,6 +136,7 @@ class Round:
             usage=reply.usage,
             usage_details=reply.usage_details,
             cost=cost,
+            cost_is_complete=self.was_rejected or (cost is not None and reply.complete),
             seconds=spans.seconds(self.started_at, self.active_at),
             first_chunk_seconds=first_output and spans.seconds(self.started_at, first_output),
         )

@@ -1,4 +1,4 @@
-"""The one owner of a run's lock, its parent, its open rounds and its totals."""
+"""The one owner of a run's lock, its enclosing runs, its open rounds and its totals."""
 
 import os
 import threading
@@ -18,7 +18,9 @@ from roundtrace._export.router import router
 from roundtrace._formats.base import Result
 from roundtrace._loop.conversations import Placement
 from roundtrace._loop.loop import Loop, ToolUse
+from roundtrace._loop.purse import Purse
 from roundtrace._loop.refusals import Refusal
+from roundtrace._pricing import price_of
 from roundtrace._telemetry.backend import Backend, RunTelemetry, run_telemetry
 from roundtrace._telemetry.content import ConversationLog
 from roundtrace._telemetry.metrics import RoundFigures
@@ -27,7 +29,7 @@ from roundtrace._telemetry.spans import end_span
 from .round import Round
 from .run_span import RunSpan
 from .tool_span import ToolSpan
-from .totals import Totals
+from .totals import Sums, Totals
 
 CallListener = Callable[[Listener, RoundInfo, "RunState", otel.Context], None]
 
@@ -60,9 +62,14 @@ class RunState:
         self.returned_at: int | None = None
         """From then on, new work gets none of the run's settings."""
         # Re-entrant, because the garbage collector can end a dropped stream's round at any point.
-        self._lock = threading.RLock()
-        self._parent, self._call_listener = parent, call_listener
-        self._loop = Loop(options, with_content=self.telemetry.with_content)
+        # Nested runs share it, as they share their totals and budgets.
+        self._lock: threading.RLock = parent._lock if parent else threading.RLock()
+        self._call_listener = call_listener
+        self._enclosing: list[RunState] = []
+        """The runs around this one that were open when it started, the nearest first."""
+        self._nested: dict[RunState, None] = {}
+        """The open runs inside this one, at any depth."""
+        self._purse: Purse | None = None
         self._open_rounds: dict[Round, Placement] = {}
         self._totals = Totals()
         self._content_log: ConversationLog | None = None
@@ -74,6 +81,9 @@ class RunState:
         self._span: RunSpan | None = None
         """None once the run has closed."""
         self._last_round_ended_at = 0
+        with self._lock:
+            self._nest_in(parent)
+        self._loop = Loop(options, self._purse, with_content=self.telemetry.with_content)
         if after is None:
             self._span = RunSpan(self.telemetry, otel.get_current())
             self.context: otel.Context = self._span.context
@@ -83,6 +93,15 @@ class RunState:
             self._late_work = self
             self._loop.close(0)
         _runs.add(self)
+
+    def _nest_in(self, parent: "RunState | None") -> None:
+        if parent is not None:
+            self._enclosing = [run for run in (parent, *parent._enclosing) if run._span]
+            for run in self._enclosing:
+                run._nested[self] = None
+        budget, outer = self.options.get("budget"), parent._purse if parent else None
+        if budget or outer:
+            self._purse = Purse(budget, outer, time.time_ns())
 
     def for_new_work(self) -> "RunState":
         """The run that records a call which starts now.
@@ -100,41 +119,55 @@ class RunState:
 
     def ask(self, question: Callable[[Loop, int], _Value]) -> _Value:
         """Call `question` with the up-to-date loop and the time. Record what the loop infers."""
+        try:
+            return self._ask(question)
+        finally:
+            self._record_inferred_calls()
+
+    def _ask(self, question: Callable[[Loop, int], _Value]) -> _Value:
         with self._lock:
             # A loop may run a tool, or send its next request, before its stream has ended.
             for round_, placement in list(self._open_rounds.items()):
                 if round_.first_output_at is not None and not round_.ended:
                     asked_at = round_.finished_at or round_.active_at
                     self._loop.after_reply(placement, round_.peek(), round_.index, asked_at)
-            try:
-                return question(self._loop, time.time_ns())
-            finally:
-                self._record_inferred_calls()
+            return question(self._loop, time.time_ns())
 
     def read(self, reader: Callable[[Totals, list[Round]], _Value]) -> _Value:
         """Call `reader` with the totals, and with the rounds that these do not hold yet."""
         with self._lock:
             return reader(self._totals, [r for r in self._open_rounds if not r.ended])
 
+    def add_up(
+        self, adder: Callable[[Sequence[Sums], list[Round]], _Value], *, with_nested: bool
+    ) -> _Value:
+        """Call `adder` with the sums of the ended calls, and with the calls that are still open."""
+        with self._lock:
+            runs, totals = [self, *self._nested] if with_nested else [self], self._totals
+            open_rounds = [r for run in runs for r in list(run._open_rounds) if not r.ended]
+            return adder((totals.own, totals.nested) if with_nested else (totals.own,), open_rounds)
+
     def steer(self, placement: Placement, results: Sequence[Result] = ()) -> dict[str, Any]:
         """The guards' changes to a request's body. Only `LimitExceeded` gets out."""
         changes: dict[str, Any] = {}
         key = placement.format.messages_key
         try:
+            if self._purse and self._purse.counts_cost:
+                placement.price = price_of(placement.request, Reply())
             changes = self.ask(lambda loop, now: loop.before_request(placement, now, results))
             # A nested run may reuse an outer run's messages, so it must repeat that run's text too.
-            run: RunState | None = self
-            while run is not None and not placement.is_manual:
+            for run in () if placement.is_manual else (self, *self._enclosing):
                 if run._loop.has_guards:
-                    with run._lock:
+                    with self._lock:
                         messages = changes.get(key, placement.request.messages)
                         if edited := run._loop.with_sent_text(placement, messages):
                             changes[key] = edited
-                run = run._parent
             if placement.closing_text:
                 messages = changes.get(key, placement.request.messages)
                 changes[key] = self._loop.with_closing_text(placement, messages)
         except LimitExceeded:
+            with self._lock:
+                self._loop.withdraw(placement)
             raise
         except Exception as error:
             report_fault("applying the guards", error)
@@ -146,6 +179,7 @@ class RunState:
         with self._lock:
             parent = self._parent_context()
             round_ = Round(self.telemetry, self._totals.rounds, request, parent, self.context)
+            round_.keeps_text |= self._purse is not None and self._purse.counts_tokens
             self._totals.rounds += 1
             self._open_rounds[round_] = placement
             if events := self._loop.take_events():
@@ -210,8 +244,20 @@ class RunState:
         self, round_: Round, reply: Reply, figures: RoundFigures, error: BaseException | None
     ) -> None:
         placement = self._open_rounds[round_]
-        self._totals.add(round_.index, figures, was_rejected=error is not None and not reply.id)
-        self._last_round_ended_at = max(self._last_round_ended_at, round_.active_at)
+        with contained("counting a round"):
+            figures.by_tool = self._loop.after_round(
+                placement,
+                reply,
+                figures.cost,
+                round_.price,
+                round_.active_at,
+                was_rejected=round_.was_rejected,
+            )
+        self._totals.add(round_.index, figures)
+        for run in self._enclosing:
+            run._totals.nested.add(figures)
+        for run in self, *self._enclosing:
+            run._last_round_ended_at = max(run._last_round_ended_at, round_.active_at)
         with contained("recording a round"):
             if placement.is_manual:
                 self._loop.manual.end_round(placement, reply)
@@ -249,7 +295,9 @@ class RunState:
         span.end(outcome, result, error, time.time_ns())
 
     def _record_inferred_calls(self) -> None:
-        for call, arguments, outcome, result, at, objection in self._loop.take_inferred_calls():
+        with self._lock:
+            inferred = self._loop.take_inferred_calls()
+        for call, arguments, outcome, result, at, objection in inferred:
             span = ToolSpan(self.telemetry, call, arguments, self.context, objection, outcome)
             span.end(outcome, result, None, at)
 
@@ -269,29 +317,40 @@ class RunState:
                 self._span.cancelled = True
             elif error is not None:
                 self._span.fail(error_type(error), error)
-            open_rounds, queued = list(self._open_rounds), list(self.queued_rounds.values())
-        for round_ in open_rounds:
+            returned = [run for run in (self, *self._nested) if run.returned_at]
+            open_rounds = [(run, round_) for run in returned for round_ in list(run._open_rounds)]
+            queued = list(self.queued_rounds.values())
+        for run, round_ in open_rounds:
             # After a failure nobody will read a stream, and a finished one has no more to give.
             if round_.idle and (error is not None or round_ in queued or round_.peek().complete):
-                self.abandon(round_)
+                run.abandon(round_)
         self._close_if_done()
 
     def _close_if_done(self) -> None:
         with self._lock:
             if self.returned_at is None or self._open_rounds:
                 return
+            # A nested run that has returned waits only for a stream, which belongs in our totals.
+            if any(run.returned_at for run in list(self._nested)):
+                return
             ended_at = max(self.returned_at, self._last_round_ended_at)
             span, self._span, self._content_log = self._span, None, None
-            is_outermost, self._parent = self._parent is None, None
+            enclosing, self._enclosing = self._enclosing, []
+            for run in enclosing:
+                run._nested.pop(self, None)
             self.queued_rounds.clear()
             if span is not None:
                 with contained("recording a run"):
                     summary = self._loop.close(ended_at)
                     self._record_inferred_calls()
-                    span.record(summary, self._totals, self._loop.take_events(), ended_at)
+                    events, is_open = self._loop.take_events(), bool(self._nested)
+                    span.record(summary, self._totals, events, ended_at, has_open_runs=is_open)
         if span is not None:
             span.end(ended_at)
-        if is_outermost:
+        for run in enclosing:
+            if run.returned_at and run._span:
+                run._close_if_done()
+        if not enclosing:
             with contained("flushing"):
                 router.outermost_run_ended()
 
@@ -315,7 +374,8 @@ def _leave_the_runs_to_the_parent() -> None:
     """A forked child cannot tell when a run returns, nor whose work it is given."""
     for run in list(_runs):
         run._lock, run._is_inherited = threading.RLock(), True
-        run._span = run._late_work = None
+        run._span = run._late_work = run._purse = None
+        run._enclosing, run._nested = [], {}
         run.returned_at = run.returned_at or time.time_ns()
 
 

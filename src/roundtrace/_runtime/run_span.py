@@ -23,7 +23,7 @@ class RunSpan:
         self.cancelled = self._stopped_by_a_limit = False
         self.error_type: str | None = None
         self._telemetry, self._started_at = telemetry, time.time_ns()
-        attributes = {names.OPERATION: "invoke_agent", **telemetry.attributes}
+        attributes = {**telemetry.attributes, names.OPERATION: "invoke_agent"}
         name = f"invoke_agent {telemetry.agent}"
         self._span = spans.start_span(telemetry, name, parent, attributes, self._started_at)
         self.context = trace.set_span_in_context(self._span, parent)
@@ -45,12 +45,18 @@ class RunSpan:
         return summary.wrapped_up_for or "completed"
 
     def record(
-        self, summary: Summary, totals: Totals, events: Sequence[GuardEvent], ended_at: int
+        self,
+        summary: Summary,
+        totals: Totals,
+        events: Sequence[GuardEvent],
+        ended_at: int,
+        *,
+        has_open_runs: bool,
     ) -> None:
         outcome = self._outcome(summary)
         spans.report_guard_events(self._span, self._telemetry, events)
         self._telemetry.backend.instruments.run_ended(
-            self._telemetry.agent,
+            self._telemetry.owner,
             outcome=outcome,
             error_type=self.error_type,
             seconds=spans.seconds(self._started_at, ended_at),
@@ -61,7 +67,7 @@ class RunSpan:
         self._span.set_attributes(
             {
                 names.RUN_OUTCOME: outcome,
-                **totals.attributes(),
+                **totals.attributes(has_open_runs=has_open_runs),
                 names.RUN_TOOL_REFUSALS: summary.tool_refusals,
                 names.RUN_REPEAT_NOTICES: summary.repeat_notices,
             }

@@ -32,9 +32,9 @@ class ToolSpan:
         self._inferred = inferred = inferred_outcome is not None
         self._started_at = call.asked_at if inferred else time.time_ns()
         attributes = {
+            **telemetry.attributes,
             names.OPERATION: "execute_tool",
             names.TOOL_TYPE: "function",
-            **telemetry.attributes,
             names.TOOL_NAME: call.shown_name,
             names.TOOL_INFERRED: inferred,
         }
@@ -64,7 +64,7 @@ class ToolSpan:
                 failure = "tool_error" if error is None else error_type(error)
             telemetry.backend.instruments.later(
                 telemetry.backend.instruments.tool_ended,
-                telemetry.agent,
+                telemetry.owner,
                 self.call.label,
                 outcome,
                 self._inferred,

@@ -1,9 +1,10 @@
 """What a run's rounds add up to."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from roundtrace._base.records import UNKNOWN_USAGE, Usage, total_usage
+from roundtrace._base.records import UNKNOWN_USAGE, ToolCost, Usage, total_usage
 from roundtrace._pricing import cost_of
 from roundtrace._telemetry import names
 from roundtrace._telemetry.metrics import RoundFigures
@@ -11,37 +12,82 @@ from roundtrace._telemetry.metrics import RoundFigures
 from .round import Round
 
 _USAGES_KEPT = 64  # Adding many at once is cheaper than adding each as it comes.
+_TOOLS_ON_THE_SPAN = 20
+
+
+def _sum(costs: Iterable[float | None]) -> float | None:
+    known = [cost for cost in costs if cost is not None]
+    return sum(known) if known else None
+
+
+class Sums:
+    """The usage and the cost of some calls that have ended."""
+
+    def __init__(self) -> None:
+        self.usages: list[Usage] = []
+        self.cost: float | None = None
+        self.holes = 0
+        """How many of the calls may have cost more than is known."""
+        self.by_tool: dict[str, tuple[float, float | None]] = {}
+
+    def add(self, figures: RoundFigures) -> None:
+        self.usages.append(figures.usage)
+        if len(self.usages) > _USAGES_KEPT:
+            self.usages = [total_usage(self.usages)]
+        if figures.cost is not None:
+            self.cost = (self.cost or 0) + figures.cost
+        self.holes += not figures.cost_is_complete
+        for tool, tokens, cost in figures.by_tool:
+            so_far, cost_so_far = self.by_tool.get(tool, (0, None))
+            self.by_tool[tool] = (
+                so_far + tokens,
+                cost_so_far if cost is None else cost + (cost_so_far or 0),
+            )
+
+
+def usage_of(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> Usage:
+    ended = [usage for part in parts for usage in part.usages]
+    return total_usage([*ended, *(round_.peek().usage for round_ in open_rounds)])
+
+
+def cost_so_far(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> float | None:
+    running = (cost_of(round_.request, round_.peek()) for round_ in open_rounds)
+    return _sum([*(part.cost for part in parts), *running])
+
+
+def is_complete(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> bool:
+    replies = ((round_.request, round_.peek()) for round_ in open_rounds)
+    return not any(part.holes for part in parts) and all(
+        reply.complete and cost_of(request, reply) is not None for request, reply in replies
+    )
+
+
+def cost_by_tool(parts: Sequence[Sums], _: Iterable[Round] = ()) -> dict[str, ToolCost]:
+    """The tool with the most tokens comes first."""
+    found = {}
+    for tool in {tool for part in parts for tool in part.by_tool}:
+        tokens, costs = zip(*(p.by_tool[tool] for p in parts if tool in p.by_tool), strict=True)
+        found[tool] = ToolCost(round(sum(tokens)), _sum(costs))
+    return dict(sorted(found.items(), key=lambda item: (-item[1].input_tokens, item[0])))
 
 
 class Totals:
-    """The sums over ended rounds. The readers add the open rounds, as far as those have come."""
+    """A run's sums over ended calls. Whoever reads them adds the calls that are still open."""
 
     def __init__(self) -> None:
         self.rounds = 0
         """How many have started."""
-        self._usages: list[Usage] = []
+        self.own, self.nested = Sums(), Sums()
         self._last_usage = UNKNOWN_USAGE
         self._last_index = -1
-        self._cost: float | None = None
-        self._unpriced_rounds = 0
         self._model_refusals = 0
 
-    def add(self, index: int, figures: RoundFigures, *, was_rejected: bool) -> None:
-        """A request that the provider rejected costs nothing, so its price is not missing."""
-        self._usages.append(figures.usage)
-        if len(self._usages) > _USAGES_KEPT:
-            self._usages = [total_usage(self._usages)]
+    def add(self, index: int, figures: RoundFigures) -> None:
+        self.own.add(figures)
         if index > self._last_index:
             self._last_index, self._last_usage = index, figures.usage
-        if figures.cost is not None:
-            self._cost = (self._cost or 0) + figures.cost
-        elif not was_rejected:
-            self._unpriced_rounds += 1
         if figures.refusal:
             self._model_refusals += 1
-
-    def usage(self, open_rounds: Iterable[Round]) -> Usage:
-        return total_usage([*self._usages, *(round_.peek().usage for round_ in open_rounds)])
 
     def last_round_usage(self, open_rounds: Iterable[Round]) -> Usage:
         latest = max(open_rounds, key=lambda round_: round_.index, default=None)
@@ -49,19 +95,26 @@ class Totals:
             latest.peek().usage if latest and latest.index > self._last_index else self._last_usage
         )
 
-    def cost(self, open_rounds: Iterable[Round]) -> float | None:
-        costs = [self._cost, *(cost_of(round_.request, round_.peek()) for round_ in open_rounds)]
-        known = [cost for cost in costs if cost is not None]
-        return sum(known) if known else None
-
-    def attributes(self) -> dict[str, Any]:
-        usage = total_usage(self._usages)
+    def attributes(self, *, has_open_runs: bool) -> dict[str, Any]:
+        parts = self.own, self.nested
+        own = total_usage(self.own.usages)
+        total = total_usage([own, *self.nested.usages]) if self.nested.usages else own
+        tools = list(cost_by_tool(parts).items())[:_TOOLS_ON_THE_SPAN]
+        shown = {
+            tool: {"input_tokens": tokens, "cost_usd": cost and round(cost, 8)}
+            for tool, (tokens, cost) in tools
+        }
         totals = {
             names.RUN_ROUNDS: self.rounds,
-            names.RUN_INPUT_TOKENS: usage.input_tokens,
-            names.RUN_OUTPUT_TOKENS: usage.output_tokens,
-            names.RUN_COST: self._cost,
-            names.RUN_UNPRICED_ROUNDS: self._unpriced_rounds or None,
+            names.RUN_INPUT_TOKENS: own.input_tokens,
+            names.RUN_OUTPUT_TOKENS: own.output_tokens,
+            names.RUN_COST: self.own.cost,
+            names.RUN_UNPRICED_ROUNDS: self.own.holes or None,
+            names.RUN_TOTAL_INPUT_TOKENS: total.input_tokens,
+            names.RUN_TOTAL_OUTPUT_TOKENS: total.output_tokens,
+            names.RUN_TOTAL_COST: cost_so_far(parts, ()),
+            names.RUN_COST_IS_COMPLETE: not has_open_runs and is_complete(parts, ()),
+            names.RUN_COST_BY_TOOL: json.dumps(shown, ensure_ascii=False) if shown else None,
             names.RUN_MODEL_REFUSALS: self._model_refusals,
         }
         return {name: value for name, value in totals.items() if value is not None}

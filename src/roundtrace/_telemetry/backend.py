@@ -1,17 +1,19 @@
 """What spans and metrics are recorded with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from opentelemetry import metrics, trace
 
+from roundtrace._base.attributes import MAX_ATTRIBUTES, MAX_LABELS
 from roundtrace._base.options import Options
 from roundtrace._base.records import short
 from roundtrace._base.version import VERSION
 
 from . import content, names
-from .metrics import Instruments
+from .metrics import Instruments, Owner
 
 
 class Backend(NamedTuple):
@@ -39,15 +41,25 @@ class RunTelemetry:
 
     backend: Backend
     agent: str
+    owner: Owner
     with_content: bool
     attributes: dict[str, Any]
     """These go on every span."""
 
 
+def _innermost(merged: Mapping[str, Any] | None, most: int) -> dict[str, Any]:
+    """Nested runs can add keys without end, and a full span would drop ours."""
+    return dict(list(merged.items())[-most:]) if merged else {}
+
+
 def run_telemetry(options: Options, backend: Backend) -> RunTelemetry:
     agent, capture = short(options.get("name")) or "agent", options.get("capture_content")
-    attributes = {names.AGENT: agent}
+    labels = _innermost(options.get("labels"), MAX_LABELS)
+    attributes = {**_innermost(options.get("attributes"), MAX_ATTRIBUTES), **labels}
+    attributes[names.AGENT] = agent
     if conversation_id := short(options.get("conversation_id")):
         attributes[names.CONVERSATION] = conversation_id
     with_content = content.enabled_by_environment() if capture is None else bool(capture)
-    return RunTelemetry(backend, agent, with_content, attributes)
+    return RunTelemetry(
+        backend, agent, (agent, tuple(sorted(labels.items()))), with_content, attributes
+    )

@@ -8,7 +8,7 @@ recorded in batches of up to 32, which takes a third of the CPU of recording eac
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeVarTuple
@@ -24,7 +24,7 @@ from roundtrace._base.records import (
     RoundOutcome,
     Usage,
 )
-from roundtrace._base.safety import LOCKING_MODULES, report_fault
+from roundtrace._base.safety import LOCKING_MODULES, report_fault, warn_once
 
 from . import names
 from .names import Metric
@@ -33,16 +33,25 @@ Labels = dict[str, str | int]
 Pairs = tuple[tuple[str, str | int], ...]
 Totals = dict[Pairs, list[float]]
 """Each total is in a list of one, so that a series can keep it and add to it in place."""
+Owner = tuple[str, Pairs]
+"""Whose work is counted: the agent's name, and the labels that the user gave its run."""
 _Figures = TypeVarTuple("_Figures")
 
 MAX_SERIES = 1999
 """The most for one counter. With the overflow series, that is the SDK's own default limit."""
+MAX_SERIES_WITH_LABELS = 1000
+"""Series with the user's labels may fill a counter this far. The rest is kept for the alerts."""
 
 NO_EXEMPLAR = Context({"roundtrace.no_exemplar": True})
 """A context with no span, which saves the SDK an exemplar. The SDK would replace an empty one."""
 
 _MOST_WAITING = 32
 _OVERFLOW: Pairs = (("otel.metric.overflow", True),)
+_LABELS_DROPPED: Pairs = ((names.LABELS_DROPPED, True),)
+_TOO_MANY_LABELS = (
+    f"roundtrace's counters have {MAX_SERIES_WITH_LABELS} series, so new ones go without their "
+    "labels. Give values of which there are many, such as a user's id, as attributes instead."
+)
 _UNKNOWN_MODALITY: Pairs = ((names.MODALITY, "unknown"),)
 
 # Re-entrant, because a signal handler or a finalizer can end a round at any point.
@@ -76,23 +85,26 @@ def inference_labels(operation: str, endpoint: Endpoint, model: str | None) -> L
 class RoundFigures:
     """What is counted of a round that has ended. It holds no content, as it waits in a queue."""
 
-    series: tuple[str, str, Endpoint, str | None, str | None]
-    """The agent, the operation, the endpoint, the request's model and the response's model."""
+    series: tuple[Owner, str, Endpoint, str | None, str | None]
+    """The owner, the operation, the endpoint, the request's model and the response's model."""
     outcome: RoundOutcome
     refusal: RefusalReason | None
     error_type: str | None
     usage: Usage
     usage_details: Details
     cost: float | None
+    cost_is_complete: bool
     seconds: float
     first_chunk_seconds: float | None
+    by_tool: Sequence[tuple[str, float, float | None]] = ()
+    """For each tool whose results are in the input: its label, their tokens and their cost."""
 
 
 class _Series:
     """One set of labels, with its totals in each counter. Callers hold the lock."""
 
-    def __init__(self, counters: dict[Metric, Totals], labels: Labels) -> None:
-        self.labels = labels
+    def __init__(self, counters: dict[Metric, Totals], labels: Labels, users: Pairs) -> None:
+        self.labels, self._users = labels, users
         self.labels_without_agent = {k: v for k, v in labels.items() if k != names.AGENT}
         self._counters = counters
         self._found: dict[tuple[Metric, Pairs], list[float]] = {}
@@ -101,6 +113,11 @@ class _Series:
         total = self._found.get((counter, extra))
         if total is None:
             totals, pairs = self._counters[counter], (*self.labels.items(), *extra)
+            if (*pairs, *self._users) in totals or len(totals) < MAX_SERIES_WITH_LABELS:
+                pairs += self._users
+            elif self._users:
+                pairs += _LABELS_DROPPED
+                warn_once(_TOO_MANY_LABELS)
             if pairs not in totals and len(totals) >= MAX_SERIES:
                 pairs = _OVERFLOW
             total = self._found[counter, extra] = totals.setdefault(pairs, [0])
@@ -154,21 +171,19 @@ class Instruments:
 
     def _new_round_series(
         self,
-        agent: str,
+        owner: Owner,
         operation: str,
         endpoint: Endpoint,
         model: str | None,
         answered_by: str | None,
     ) -> _Series:
-        labels = {**inference_labels(operation, endpoint, model), names.AGENT: agent}
-        return _Series(
-            self._counters, labels | ({names.RESPONSE_MODEL: answered_by} if answered_by else {})
-        )
+        labels = {**inference_labels(operation, endpoint, model), names.AGENT: owner[0]}
+        labels |= {names.RESPONSE_MODEL: answered_by} if answered_by else {}
+        return _Series(self._counters, labels, owner[1])
 
-    def _new_agent_series(self, agent: str, tool: str | None) -> _Series:
-        return _Series(
-            self._counters, {names.AGENT: agent, **({names.TOOL_NAME: tool} if tool else {})}
-        )
+    def _new_agent_series(self, owner: Owner, tool: str | None) -> _Series:
+        labels: Labels = {names.AGENT: owner[0], **({names.TOOL_NAME: tool} if tool else {})}
+        return _Series(self._counters, labels, owner[1])
 
     def round_ended(self, figures: RoundFigures, context: Context) -> None:
         series, usage = self._round_series(*figures.series), figures.usage
@@ -183,6 +198,11 @@ class Instruments:
                 series.add(names.UNKNOWN_USAGE_ROUNDS, 1, ending)
             if figures.cost is not None:
                 series.add(names.COST, figures.cost)
+            for tool, tokens, cost in figures.by_tool:
+                of_tool = self._agent_series(figures.series[0], tool)
+                of_tool.add(names.TOOL_INPUT_ESTIMATE, tokens)
+                if cost is not None:
+                    of_tool.add(names.TOOL_COST_ESTIMATE, cost)
 
         # The conventions do not list the agent here, but a dashboard needs latency by agent.
         timed, sized, record = series.labels, series.labels_without_agent, self._record
@@ -197,7 +217,7 @@ class Instruments:
 
     def tool_ended(
         self,
-        agent: str,
+        owner: Owner,
         tool: str,
         outcome: str,
         inferred: bool,
@@ -205,7 +225,7 @@ class Instruments:
         seconds: float,
         context: Context,
     ) -> None:
-        series = self._agent_series(agent, tool)
+        series = self._agent_series(owner, tool)
         with _lock:
             series.add(names.TOOL_CALLS, 1, ((names.TOOL_OUTCOME, outcome),))
         if outcome == "refused":
@@ -217,18 +237,18 @@ class Instruments:
             labels[names.ERROR_TYPE] = error_type
         self._record[names.TOOL_SECONDS](seconds, labels, context)
 
-    def guard_decided(self, agent: str, event: GuardEvent) -> None:
+    def guard_decided(self, owner: Owner, event: GuardEvent) -> None:
         # The numbers among the details have no bound, so they cannot be labels.
         details = (
             (names.GUARD_PREFIX + k, v) for k, v in event.details.items() if isinstance(v, str)
         )
         extra = ((names.GUARD_EVENT, event.name), (names.GUARD_APPLIED, event.applied), *details)
         with _lock:
-            self._agent_series(agent, event.tool_label).add(names.GUARD_EVENTS, 1, extra)
+            self._agent_series(owner, event.tool_label).add(names.GUARD_EVENTS, 1, extra)
 
     def run_ended(
         self,
-        agent: str,
+        owner: Owner,
         *,
         outcome: str,
         error_type: str | None,
@@ -239,8 +259,8 @@ class Instruments:
     ) -> None:
         self._catch_up()
         with _lock:
-            self._agent_series(agent, None).add(names.RUNS, 1, ((names.RUN_OUTCOME, outcome),))
-        labels: Labels = {names.OPERATION: "invoke_agent", names.AGENT: agent}
+            self._agent_series(owner, None).add(names.RUNS, 1, ((names.RUN_OUTCOME, outcome),))
+        labels: Labels = {names.OPERATION: "invoke_agent", names.AGENT: owner[0]}
         self._record[names.ROUNDS_PER_RUN](rounds, labels, context)
         self._record[names.TOOL_CALLS_PER_RUN](tool_calls, labels, NO_EXEMPLAR)
         timed = labels | {names.ERROR_TYPE: error_type} if error_type else labels

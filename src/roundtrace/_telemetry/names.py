@@ -55,6 +55,11 @@ RUN_INPUT_TOKENS = "roundtrace.run.input_tokens"
 RUN_OUTPUT_TOKENS = "roundtrace.run.output_tokens"
 RUN_COST = "roundtrace.run.cost_usd"
 RUN_UNPRICED_ROUNDS = "roundtrace.run.unpriced_rounds"
+RUN_TOTAL_INPUT_TOKENS = "roundtrace.run.total_input_tokens"
+RUN_TOTAL_OUTPUT_TOKENS = "roundtrace.run.total_output_tokens"
+RUN_TOTAL_COST = "roundtrace.run.total_cost_usd"
+RUN_COST_IS_COMPLETE = "roundtrace.run.cost_is_complete"
+RUN_COST_BY_TOOL = "roundtrace.run.estimated_cost_by_tool"
 RUN_MODEL_REFUSALS = "roundtrace.run.model_refusals"
 RUN_TOOL_REFUSALS = "roundtrace.run.tool_refusals"
 RUN_REPEAT_NOTICES = "roundtrace.run.repeat_notices"
@@ -72,6 +77,8 @@ ROUND_DROPPED_MESSAGES = "roundtrace.round.dropped_messages"
 TOOL_INFERRED = "roundtrace.tool.inferred"
 TOOL_OUTCOME = "roundtrace.tool.outcome"
 TOOL_REPEAT_COUNT = "roundtrace.tool.repeat_count"
+
+LABELS_DROPPED = "roundtrace.labels_dropped"
 
 EVENT_PREFIX = "roundtrace."
 GUARD_PREFIX = "roundtrace.guard."
@@ -145,6 +152,12 @@ UNKNOWN_USAGE_ROUNDS = Metric(
 TOOL_CALLS = Metric("roundtrace.tool_calls", "{tool_call}", "Tool calls, by outcome")
 GUARD_EVENTS = Metric("roundtrace.guard.events", "{event}", "Guard decisions")
 COST = Metric("roundtrace.cost", "{USD}", "Estimated cost in US dollars")
+TOOL_INPUT_ESTIMATE = Metric(
+    "roundtrace.tool.estimated_input_tokens", "{token}", "Input tokens that are a tool's results"
+)
+TOOL_COST_ESTIMATE = Metric(
+    "roundtrace.tool.estimated_cost", "{USD}", "The part of the cost that is a tool's results"
+)
 
 METRICS = tuple(value for value in list(globals().values()) if isinstance(value, Metric))
 

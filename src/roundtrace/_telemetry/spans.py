@@ -56,7 +56,7 @@ def seconds(started_at: int, ended_at: int) -> float:
 
 def request_attributes(request: Request, of_run: Attributes, index: int) -> Attributes:
     labels = inference_labels(request.operation, request.endpoint, request.model)
-    return {**labels, **of_run, names.ROUND_INDEX: index, **request.parameters}
+    return {**of_run, **labels, names.ROUND_INDEX: index, **request.parameters}
 
 
 def reply_attributes(reply: Reply, figures: RoundFigures, tool_names: Sequence[str]) -> Attributes:
@@ -136,4 +136,4 @@ def report_guard_events(span: Span, telemetry: RunTelemetry, events: Iterable[Gu
         if event.tool:
             attributes[names.TOOL_NAME] = event.tool
         span.add_event(names.EVENT_PREFIX + event.name, attributes)
-        telemetry.backend.instruments.guard_decided(telemetry.agent, event)
+        telemetry.backend.instruments.guard_decided(telemetry.owner, event)

@@ -24,7 +24,17 @@ async def fetch_order(order_id: str) -> str:
     return "Packed, and waiting for the carrier."
 
 
-_TOOLS: dict[str, Callable[..., Awaitable[str]]] = {"search": search, "fetch_order": fetch_order}
+@roundtrace.tool
+@roundtrace.agent(name="researcher")
+async def research(topic: str) -> str:
+    return await tool_loop(endless) or ""
+
+
+_TOOLS: dict[str, Callable[..., Awaitable[str]]] = {
+    "search": search,
+    "fetch_order": fetch_order,
+    "research": research,
+}
 _OFFERED: Any = [{"type": "function", "function": {"name": name}} for name in _TOOLS]
 
 
@@ -78,6 +88,12 @@ def endless(request: dict[str, Any]) -> Turn:
     if _must_answer(request):
         return Turn("Here is what I found so far.")
     return Turn(calls=(("search", {"query": f"carriers, page {_rounds_so_far(request) + 1}"}),))
+
+
+def delegating(request: dict[str, Any]) -> Turn:
+    if _must_answer(request):
+        return Turn("My researcher ran out of budget, but the carrier seems to be late.")
+    return Turn(calls=(("research", {"topic": "carriers"}),))
 
 
 def circling(request: dict[str, Any]) -> Turn:

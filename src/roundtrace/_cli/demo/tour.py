@@ -1,4 +1,4 @@
-"""`roundtrace demo`: six runs, each printed as a tree."""
+"""`roundtrace demo`: seven runs, each printed as a tree."""
 
 import sys
 from contextlib import suppress
@@ -31,6 +31,10 @@ async def tour() -> None:
 
     heading("A run that is warned, and answers at its limit (max_tool_rounds=4)")
     await roundtrace.agent(agent.tool_loop, name="limited", max_tool_rounds=4)(agent.endless)
+
+    heading("A sub-agent meets the budget, and both agents answer (budget=Budget(cost=0.02))")
+    budget = roundtrace.Budget(cost=0.02)
+    await roundtrace.agent(agent.tool_loop, name="supervisor", budget=budget)(agent.delegating)
 
     heading("A model refusal")
     await roundtrace.agent(agent.tool_loop, name="refused")(agent.refusing)

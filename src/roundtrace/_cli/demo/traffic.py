@@ -18,8 +18,15 @@ from .scripted import Script, Turn
 RUNS_PER_SECOND = 5
 _PROGRESS_SECONDS = 5
 _AGENTS = (("support", "gpt-4o"), ("research", "gpt-4o-mini"))
+_TENANTS = ("acme", "acme", "globex", "initech")
 # Each kind of trouble is rare enough that its own alert stays quiet.
-_MIX = {agent.healthy: 94, agent.endless: 3, agent.looping: 1, agent.overloaded: 1}
+_MIX = {
+    agent.healthy: 92,
+    agent.endless: 3,
+    agent.delegating: 2,
+    agent.looping: 1,
+    agent.overloaded: 1,
+}
 
 
 class Traffic:
@@ -45,6 +52,8 @@ class Traffic:
             async with roundtrace.run(
                 name,
                 max_tool_rounds=8,
+                budget=roundtrace.Budget(rounds=12),
+                labels={"tenant": self._random.choice(_TENANTS)},
                 repeats=roundtrace.RepeatGuard() if name == "support" else None,
                 stream_usage=self._random.random() < 0.9,
                 on_round_ended=lambda round_: self.outcomes.update([round_.outcome]),

@@ -34,7 +34,7 @@ def _call_tool(original: Method) -> Method:
     async def call_tool(session: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(("name", "arguments"), args, strict=False)) | kwargs
         name, arguments = str(given.get("name")), given.get("arguments") or {}
-        activity = begin_tool(ToolUse(name, arguments, takes_text=True, is_remote=True), _is_error)
+        activity = begin_tool(ToolUse(name, arguments, gives=str, is_remote=True), _is_error)
         if activity is None:
             return await original(session, *args, **kwargs)
         if isinstance(activity, Refusal):
