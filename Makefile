@@ -4,7 +4,7 @@ STACK_DIR ?= $(HOME)/.cache/roundtrace-stack
 BIN := .venv/bin
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test lint test-frameworks test-live test-oldest test-wheel stack-test dashboards bench endurance
+.PHONY: demo test lint test-frameworks test-clients test-live test-oldest test-wheel stack-test dashboards bench endurance
 
 demo: .venv/demo.done
 	$(BIN)/roundtrace demo
@@ -20,6 +20,9 @@ lint: .venv/test.done .venv/lint.done
 
 test-frameworks: .venv-frameworks/frameworks.done
 	.venv-frameworks/bin/python $(PYTEST) tests/frameworks
+
+test-clients: .venv-clients/clients.done
+	.venv-clients/bin/python $(PYTEST) tests/clients
 
 # The official GenAI packages need a newer OpenTelemetry.
 test-oldest: .venv-oldest/oldest.done

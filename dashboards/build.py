@@ -31,10 +31,12 @@ MODEL, TOOL = "gen_ai_request_model", "gen_ai_tool_name"
 RUN_OUTCOME, ROUND_OUTCOME = "roundtrace_run_outcome", "roundtrace_round_outcome"
 APPLIED = "roundtrace_guard_applied"
 REFUSED_ROUND, REFUSED_CALL = f'{ROUND_OUTCOME}="refusal"', 'roundtrace_tool_outcome="refused"'
+ANSWER = f'{ROUND_OUTCOME}="answer"'
 
 # Jaeger tags that find the traces behind a series; a label's name stands for its value.
 ON_MODEL = {"gen_ai.request.model": MODEL}
 MODEL_REFUSALS = {"roundtrace.round.outcome": "refusal"}
+DECLINES = {"roundtrace.round.declined_in_text": "true"}
 TOOL_REFUSALS = {"roundtrace.tool.outcome": "refused"}
 REPEATS = {"roundtrace.guard.level": "notice"}
 ROUND_LIMITS = {"roundtrace.run.outcome": "round_limit"}
@@ -111,7 +113,7 @@ def overview():
             "Rounds with unknown usage",
             count("roundtrace_unknown_usage_rounds_total", by=[MODEL, ROUND_OUTCOME]),
             ON_MODEL | {"roundtrace.round.outcome": ROUND_OUTCOME},
-        ).description("Chat streams report usage only when asked: set stream_usage=True."),
+        ).description("A server that we do not know is not asked for it: set stream_usage=True."),
     )
 
 
@@ -159,6 +161,11 @@ def guards():
             ratio((TOOL_CALLS, REFUSED_CALL), (TOOL_CALLS,), by=[TOOL]),
             on_tool | TOOL_REFUSALS,
         ).description("Calls that a guard declined to run, over all calls."),
+        lines(
+            "Answers that decline in text",
+            ratio(("roundtrace_declines_in_text_total",), (ROUNDS, ANSWER), by=[MODEL]),
+            ON_MODEL | DECLINES,
+        ).description("Answers whose first words seem to decline, over all answers. A heuristic."),
         bars(
             "Model refusals by reason",
             count(ROUNDS, REFUSED_ROUND, by=[reason]),
@@ -199,6 +206,7 @@ def runs():
     shown = {
         "all runs": {"gen_ai.operation.name": "invoke_agent"},
         "model refusals": MODEL_REFUSALS,
+        "declines in text": DECLINES,
         "tool refusals": TOOL_REFUSALS,
         "repeats": REPEATS,
         "stuck": STUCK_RUNS,

@@ -14,7 +14,13 @@ JAEGER = model.DataSourceRef("jaeger", "jaeger")
 
 # Every series keeps these, so that a click on it can name its traces.
 _WHO = ["service_name", "gen_ai_agent_name"]
-_METRICS_BY_MODEL = ("roundtrace_rounds", "roundtrace_cost", "roundtrace_unknown", "gen_ai_client")
+_METRICS_BY_MODEL = (
+    "roundtrace_rounds",
+    "roundtrace_cost",
+    "roundtrace_unknown",
+    "roundtrace_declines",
+    "gen_ai_client",
+)
 
 
 class Query(NamedTuple):

@@ -275,6 +275,18 @@ def test_flush_owns_up_to_an_earlier_loss(receiver):
     assert done.stdout == "False True\n"
 
 
+def test_no_sdk_finds_httpx2_half_imported_by_our_thread():
+    source = """
+        import sys, threading
+        def note(event, arguments):
+            if event == "import" and arguments[0] == "httpx2._api":
+                print(threading.current_thread().name)
+        sys.addaudithook(note)
+        work()
+    """
+    assert program(source).stdout == "MainThread\n"
+
+
 def test_prices_load_without_the_applications_executor():
     source = """
         import asyncio, roundtrace

@@ -71,7 +71,7 @@ def test_the_official_instrumentation_keeps_a_provider_that_we_do_not_hook(captu
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("is_async", [False, True])
-def test_the_official_bedrock_package_keeps_the_calls_that_we_do_not_see(
+def test_beside_the_official_bedrock_package_invoke_model_counts_once(
     is_async, stream, model, clients, captured
 ):
     async def agent():
@@ -85,7 +85,7 @@ def test_the_official_bedrock_package_keeps_the_calls_that_we_do_not_see(
     assert (len(captured.spans), tokens(captured.spans)) == (3, 200)
 
 
-def test_the_official_google_package_keeps_the_calls_that_we_do_not_see(model, clients, captured):
+def test_the_official_google_package_keeps_the_calls_that_we_cannot_read(model, clients, captured):
     loop = make_loop(clients, "gemini")
     with officially(GoogleGenAiSdkInstrumentor, captured), roundtrace.run("mixed"):
         clients.run(loop.run(None))
@@ -94,7 +94,9 @@ def test_the_official_google_package_keeps_the_calls_that_we_do_not_see(model, c
         "invoke_agent",
         "generate_content",
         "interactions.create",
+        "text_completion",
     ]
+    assert captured.runs[0].attributes["roundtrace.run.cost_is_complete"] is False
 
 
 def test_a_bedrock_stream_that_the_official_package_has_already_wrapped(model):

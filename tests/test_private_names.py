@@ -43,9 +43,9 @@ SDK_TRACES = hasattr(anthropic.Anthropic, "open_telemetry")
     [
         ("openai", "_iterator", "chat", "openai"),
         ("openai", "__stream__", "chat", None),
-        ("openai", "json_data", "chat", "openai"),
+        ("openai", "json_data", "chat", None),  # The hook on httpx sees these calls then.
         ("openai", "post_parser", "chat", None),
-        ("openai", "SyncAPIClient", "chat", "openai"),
+        ("openai", "SyncAPIClient", "chat", None),
         ("anthropic", "_iterator", "messages", "anthropic"),
         ("anthropic", "extra_json", "messages", "anthropic"),
         *[("anthropic", "_open_telemetry", "messages", "anthropic")] * SDK_TRACES,

@@ -378,3 +378,12 @@ def test_random_loops_end_in_an_answer_or_the_limit(seed, model, clients, captur
         assert obedience < 1
     assert ending(captured) in CAUSES
     assert len(model.requests) <= (limit or 100) + 2
+
+
+def test_an_error_that_is_raised_again_from_its_own_group(captured):
+    with pytest.raises(KeyError), roundtrace.run("unwrapping"):
+        try:
+            raise ExceptionGroup("tasks", [KeyError()])
+        except ExceptionGroup as group:
+            raise group.exceptions[0]  # noqa: B904
+    assert captured.runs[0].attributes["roundtrace.run.outcome"] == "error"

@@ -7,6 +7,8 @@ groups:
         expr: vector(0.1)
       - record: roundtrace:threshold:tool_refusal_rate
         expr: vector(0.1)
+      - record: roundtrace:threshold:decline_rise
+        expr: vector(0.1)
       - record: roundtrace:threshold:round_limit_rate
         expr: vector(0.2)
       - record: roundtrace:threshold:stuck_rate
@@ -51,6 +53,22 @@ groups:
             (last_over_time(roundtrace_guard_events_total[10m]) - last_over_time(roundtrace_guard_events_total[1h] offset 10m) >= 0)
             or last_over_time(roundtrace_guard_events_total[10m])
           )
+      - record: roundtrace:declines:count10m
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (
+            (last_over_time(roundtrace_declines_in_text_total[10m]) - last_over_time(roundtrace_declines_in_text_total[1h] offset 10m) >= 0)
+            or last_over_time(roundtrace_declines_in_text_total[10m])
+          )
+      # What the processes of the day before the last hour had counted by then.
+      - record: roundtrace:answers:before
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (last_over_time(roundtrace_rounds_total{roundtrace_round_outcome="answer"}[1d] offset 1h))
+      - record: roundtrace:declines:usual_rate
+        expr: |
+          (
+            sum by (service_name, gen_ai_agent_name) (last_over_time(roundtrace_declines_in_text_total[1d] offset 1h))
+            or 0 * roundtrace:answers:before
+          ) / (roundtrace:answers:before >= scalar(roundtrace:threshold:least_rounds))
       - record: roundtrace:cost:sum1h
         expr: |
           sum by (service_name, gen_ai_agent_name) (
@@ -86,6 +104,25 @@ groups:
             {{ $labels.gen_ai_request_model }} refused {{ $value | humanizePercentage }} of its rounds
             in the last ten minutes.
           runbook: docs/runbook.md#modelrefusalratehigh
+
+      - alert: DeclineRateRising
+        expr: |
+          roundtrace:declines:count10m
+          / (
+            sum by (service_name, gen_ai_agent_name) (roundtrace:rounds:count10m{roundtrace_round_outcome="answer"})
+            >= scalar(roundtrace:threshold:least_rounds)
+          )
+          > roundtrace:declines:usual_rate + scalar(roundtrace:threshold:decline_rise)
+          > clamp_max(2 * roundtrace:declines:usual_rate, 0.9)
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent's answers decline more often than usual
+          description: >-
+            Agent {{ $labels.gen_ai_agent_name }} of {{ $labels.service_name }}:
+            {{ $value | humanizePercentage }} of its answers declined in text in the last ten minutes.
+          runbook: docs/runbook.md#declineraterising
 
       - alert: ToolRefusalRateHigh
         expr: |

@@ -23,7 +23,7 @@ from ._base.records import (
     Usage,
 )
 from ._base.version import VERSION as __version__  # noqa: N811
-from ._pricing import set_prices
+from ._pricing.costs import set_prices
 
 if TYPE_CHECKING:
     from . import testing as testing

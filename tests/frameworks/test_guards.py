@@ -17,6 +17,7 @@ from agno.models.openai import OpenAIChat
 from google.adk.agents import LlmAgent
 from google.adk.models.lite_llm import LiteLlm
 from google.adk.runners import InMemoryRunner
+from google.adk.telemetry import tracing
 from langchain.agents.structured_output import ToolStrategy
 from support import wire
 from support.wire import Turn, calling
@@ -95,6 +96,26 @@ def test_google_adk(name, structured, cause, model, clients, captured):
     events = clients.run(guarded(cause)(InMemoryRunner(agent).run_debug)("Find it.", quiet=True))
     assert json.loads(events[-1].content.parts[0].text) == {"value": 7}
     check(cause, model, captured)
+
+
+@pytest.mark.parametrize("name", ["gemini-2.5-flash", "openai/qwen3"])
+def test_beside_adks_own_spans_we_add_no_tokens(name, model, clients, captured, monkeypatch):
+    async def tokens_in_spans(decorate):
+        model.plays(calling(query="a"), Turn())
+        before = len(captured.spans)
+        agent = LlmAgent(
+            name="finder", model=LiteLlm(name) if "/" in name else name, tools=[search]
+        )
+        await decorate(InMemoryRunner(agent).run_debug)("Find it.", quiet=True)
+        return sum(
+            s.attributes.get("gen_ai.usage.input_tokens", 0) for s in captured.spans[before:]
+        )
+
+    monkeypatch.setattr(tracing.tracer, "_real_tracer", captured.tracer_provider.get_tracer("adk"))
+    alone = clients.run(tokens_in_spans(lambda function: function))
+    assert clients.run(tokens_in_spans(roundtrace.agent)) == alone > 0
+    run = captured.runs[0].attributes
+    assert (run["roundtrace.run.rounds"], run["roundtrace.run.input_tokens"]) == (2, 200)
 
 
 @each_cause

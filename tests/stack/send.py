@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import sys
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +14,10 @@ import openai
 import roundtrace
 from roundtrace._cli.demo import agent
 from roundtrace._cli.demo.scripted import Turn
+
+# The SDK has not been imported yet, so its timestamps follow this clock.
+_now, _AGO = time.time_ns, int(os.environ.get("MINUTES_AGO", "0")) * 60 * 10**9
+time.time_ns = lambda: _now() - _AGO
 
 totals = Counter()
 

@@ -13,6 +13,10 @@ def test_alerts_fire_for_the_right_traffic_and_resolve(stack, send):
     send(stack.env, "healthy", circling=1)
     send(stack.env, "quiet", refusing=1, overloaded=1, circling=1)
     send(stack.env, "circles", healthy=10, circling=2)
+    earlier = stack.env | {"MINUTES_AGO": "120"}
+    for service, declining in ("soured", 1), ("strict", 10):
+        send(earlier, service, healthy=20 - declining, declining=declining)
+        send(stack.env, service, healthy=10, declining=10)
     send(stack.env, "healthy", dear=2)
     send(stack.env, "spender", dear=3)
     send(stack.env, "surge", refusing=15, looping=4)  # a new process's first and only burst
@@ -20,7 +24,7 @@ def test_alerts_fire_for_the_right_traffic_and_resolve(stack, send):
         list(pool.map(lambda _: send(stack.env, "short-lived", refusing=1), range(30)))
 
     expected = {(MODEL, "surge"), (TOOL, "surge"), (REPEATS, "surge"), (MODEL, "short-lived")}
-    expected |= {(STUCK, "circles"), ("SpendHigh", "spender")}
+    expected |= {(STUCK, "circles"), ("SpendHigh", "spender"), ("DeclineRateRising", "soured")}
     eventually(lambda: expected <= set(stack.notified("firing")), 180)
     # Every other service's traffic is older than these, so it has had its chance to fire.
     active = {

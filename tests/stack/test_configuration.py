@@ -67,7 +67,7 @@ RULES = yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"][0]["rules
 
 def test_every_alert_has_cases_and_a_runbook_section():
     alerts = {rule["alert"] for rule in RULES if "alert" in rule}
-    assert alerts == {*ALERTS, "SpendHigh"}
+    assert alerts == {*ALERTS, "SpendHigh", "DeclineRateRising"}
     assert all(f"\n## {alert}\n" in (PROJECT / "docs/runbook.md").read_text() for alert in alerts)
 
 

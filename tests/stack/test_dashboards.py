@@ -31,9 +31,9 @@ def sent(stack, send):
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{stack.at['grpc']}",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
     }
-    first = send(stack.env, "shop", healthy=4, looping=2, refusing=1, circling=1)
+    first = send(stack.env, "shop", healthy=4, looping=2, refusing=1, circling=1, declining=1)
     second = send(over_grpc, "shop", endless=2, refusing=2, overloaded=2, delegating=1)
-    eventually(lambda: stack.value("roundtrace_runs_total") == 16 == len(stack.traces("shop")) + 1)
+    eventually(lambda: stack.value("roundtrace_runs_total") == 17 == len(stack.traces("shop")) + 1)
     return {name: first[name] + second[name] for name in first}
 
 
@@ -169,9 +169,10 @@ def test_the_runs_dashboard_finds_runs_and_opens_one(stack, sent):
     assert "chat gpt-4o" in [span["operationName"] for span in opened[0]["spans"]]
 
 
-def test_each_rule_has_data(stack, sent):
+def test_each_rule_has_data(stack, sent, send):
     (group,) = yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"]
     eventually(lambda: stack.value("roundtrace:rounds:count10m") == sent["rounds"])
+    send(stack.env | {"MINUTES_AGO": "120"}, "shop", healthy=20, declining=1)
     for rule in group["rules"]:
         # With its thresholds at 0, an alert's query must find this little traffic.
         query = rule.get("record") or re.sub(r"scalar\([\w:]+\)", "0", rule["expr"])

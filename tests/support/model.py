@@ -17,6 +17,7 @@ _APIS = {
     "responses": r"/responses(/\w+)?$",
     "messages": r"/v1/messages$|/invoke(-with-response-stream)?$|awPredict$",
     "gemini": r"enerateContent$",
+    "ollama": r"/api/chat$",
     "converse": r"/converse(-stream)?$",
 }
 
@@ -147,7 +148,7 @@ class _Handler(QuietHandler):
             )
         if turn.status != 200:
             return self.send_error_body(turn)
-        stream = body.get("stream") or bool(re.search(r":stream|-stream$", path))
+        stream = body.get("stream", api == "ollama") or bool(re.search(r":stream|-stream$", path))
         return self.play(
             self.identify(turn, request, received), api, request, stream, "/invoke" in path
         )

@@ -156,6 +156,7 @@ def converse(body, history):
 
 # Each returns whether the request allows tool calls.
 CHECKS = {
+    "ollama": lambda body, history: True,
     "chat": chat,
     "responses": responses,
     "messages": messages,

@@ -239,7 +239,22 @@ def converse(turn, request, stream):
     return [*events, {"messageStop": stop}, {"metadata": metadata}]
 
 
+def ollama(turn, request, stream):
+    calls = [{"function": {"name": name, "arguments": args}} for name, args in turn.calls]
+    counts = {"prompt_eval_count": turn.input_tokens, "eval_count": turn.output_tokens}
+    end = {"done": True, "done_reason": "length" if turn.truncated else "stop", **counts}
+
+    def line(text, calls=None, done=False, **more):
+        message = {"role": "assistant", "content": text, "tool_calls": calls}
+        return {"model": request["model"], "message": message, "done": done, **more}
+
+    if not stream:
+        return line(turn.text, calls, **end)
+    return [*map(line, pieces(turn.text)), *(line("", [call]) for call in calls), line("", **end)]
+
+
 REPLIES = {
+    "ollama": ollama,
     "chat": chat,
     "responses": responses,
     "messages": messages,
@@ -269,6 +284,8 @@ def encode_stream(api, events, *, on_aws=False):
     aws = "application/vnd.amazon.eventstream"
     if api == "converse":
         return aws, [aws_frame(*item) for event in events for item in event.items()]
+    if api == "ollama":
+        return "application/x-ndjson", [json.dumps(event).encode() + b"\n" for event in events]
     if on_aws:
         wrapped = (base64.b64encode(json.dumps(event).encode()).decode() for event in events)
         return aws, [aws_frame("chunk", {"bytes": data}) for data in wrapped]

@@ -68,7 +68,10 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
         capture_content: True records prompts, replies, arguments, results and error messages.
             "full" also repeats the whole conversation on every round. It is off by default,
             unless the standard variable turns it on.
-        stream_usage: Asks a Chat Completions stream for its usage, and hides the extra chunk.
+        stream_usage: A Chat Completions stream is asked for its usage, with the extra chunk
+            hidden, on servers known to accept that. True asks on any server, and False on none.
+        declined: Given an answer's first 300 characters, says whether the model declines. It takes
+            the place of the built-in check, which False turns off.
         conversation_id: Goes on every span of the run.
         attributes: These go on every span, also in nested runs. None leaves a key out.
         labels: The same, but these go on the counters too, so give few different values.

@@ -17,10 +17,11 @@ from roundtrace._base.records import (
     Usage,
     short,
 )
+from roundtrace._base.safety import contained
 from roundtrace._formats.any_format import ANY_FORMAT
-from roundtrace._formats.base import Result
+from roundtrace._formats.base import Result, opening, view
 from roundtrace._loop.conversations import Placement
-from roundtrace._pricing import price_list
+from roundtrace._pricing.loading import price_list
 from roundtrace._runtime.context import Frame, Scope
 from roundtrace._runtime.round import Round
 from roundtrace._runtime.run import RunState
@@ -31,6 +32,13 @@ def _as_messages(value: Any) -> Sequence[Any]:
     if value is None:
         return ()
     return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def _opening(output: Any) -> str:
+    with contained("reading a reply"):
+        for message in _as_messages(output)[:1]:
+            return opening(message if isinstance(message, str) else view(message).get("content"))
+    return ""
 
 
 def _require_all(option: str, values: Sequence[Any], kind: type) -> None:
@@ -101,7 +109,7 @@ class ManualRound:
 
         Args:
             usage: The tokens that the provider reported.
-            output: The reply's text or messages. They are read only if content is captured.
+            output: The reply's text or messages, for capture and to see if the model declines.
             tool_calls: The calls that the model asks the client to run.
             response_model: The model that answered.
             response_id: The provider's id for the reply.
@@ -134,6 +142,7 @@ class ManualRound:
             tool_calls=[call._replace(name=short(call.name) or "") for call in tool_calls],
             refusal=("declined" if refusal else None) if isinstance(refusal, bool) else refusal,
             truncated=truncated,
+            opening=_opening(output),
             output=lambda: [
                 ANY_FORMAT.message(message, "assistant") for message in _as_messages(output)
             ],

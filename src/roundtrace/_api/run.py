@@ -204,7 +204,10 @@ def run(name: str | None = None, **options: Unpack[RunOptions]) -> Run:
         answer_tools: The tools through which the model gives its final answer.
         single_turn: True if the history ends with the run. Claude's signed thinking needs to know.
         capture_content: True records prompts, replies, arguments and results. See `agent`.
-        stream_usage: Asks a Chat Completions stream for its usage, and hides the extra chunk.
+        stream_usage: A Chat Completions stream is asked for its usage, with the extra chunk
+            hidden, on servers known to accept that. True asks on any server, and False on none.
+        declined: Given an answer's first 300 characters, says whether the model declines. It takes
+            the place of the built-in check, which False turns off.
         conversation_id: Goes on every span of the run.
         attributes: These go on every span, also in nested runs. None leaves a key out.
         labels: The same, but these go on the counters too, so give few different values.

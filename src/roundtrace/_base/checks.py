@@ -38,5 +38,10 @@ def tool_names(option: str, value: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
+def require_check_or_flag(option: str, value: object) -> None:
+    if not isinstance(value, bool):
+        require_plain_function(option, value)
+
+
 def require_content_setting(option: str, value: object) -> None:
     require(isinstance(value, bool) or value == "full", option, 'True, False or "full"', value)

@@ -75,17 +75,21 @@ def is_interruption(error: BaseException) -> bool:
     )
 
 
-def is_limit(error: BaseException | None) -> bool:
+def is_limit(error: BaseException | None, seen: tuple[int, ...] = ()) -> bool:
     """Whether `error` is a limit's exception, or a framework's wrapper around that.
 
     An error that was merely raised while the limit was being handled is a failure of its own.
     """
+    # An error that is taken out of its group and raised again has that group as its context.
+    if error is None or id(error) in seen:
+        return False
+    seen = (*seen, id(error))
     if isinstance(error, BaseExceptionGroup):
-        return all(map(is_limit, error.exceptions))
-    if error is None or isinstance(error, LimitExceeded):
-        return error is not None
+        return all(is_limit(member, seen) for member in error.exceptions)
+    if isinstance(error, LimitExceeded):
+        return True
     earlier = error.__cause__ or error.__context__
-    return is_limit(earlier) and (earlier is error.__cause__ or str(earlier) in str(error))
+    return is_limit(earlier, seen) and (earlier is error.__cause__ or str(earlier) in str(error))
 
 
 def error_type(error: BaseException) -> str:

@@ -10,6 +10,7 @@ from .attributes import AttributeValue, checked_attributes, checked_labels
 from .budget import Budget, tightest
 from .checks import (
     require,
+    require_check_or_flag,
     require_content_setting,
     require_count,
     require_flag,
@@ -168,6 +169,7 @@ class RunOptions(TypedDict, total=False):
     single_turn: Annotated[bool | None, require_flag]
     capture_content: Annotated[bool | Literal["full"] | None, require_content_setting]
     stream_usage: Annotated[bool | None, require_flag]
+    declined: Annotated[Callable[[str], bool] | bool | None, require_check_or_flag]
     conversation_id: Annotated[str | None, require_text]
     attributes: Annotated[Mapping[str, AttributeValue | None] | None, checked_attributes]
     labels: Annotated[Mapping[str, str | int | None] | None, checked_labels]

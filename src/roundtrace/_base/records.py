@@ -27,10 +27,16 @@ Message = dict[str, Any]
 """A message or a part in the shape of the GenAI conventions."""
 
 Details = Mapping[str, int] | None
-"""Parts of the usage that have a price or a modality of their own, by genai-prices' names."""
+"""Parts of the usage that have a price or a modality of their own, by genai-prices' names.
+
+A name that the library lacks stands for something that is billed at a price that we do not know.
+"""
 
 OTHER = "_OTHER"
 """The conventions' stand-in for a value that cannot be a name or a label."""
+
+OPENING_CHARACTERS = 300
+"""How much of a reply's text is read to tell whether it declines."""
 
 _LONGEST_NAME = 256
 
@@ -134,6 +140,9 @@ class Endpoint(NamedTuple):
     host: str | None = None
     port: int | None = None
     url: str | None = None
+    is_known: bool = True
+    """False if the host is none that we know, so that the provider is only assumed."""
+    api_version: str | None = None
 
 
 @dataclass(slots=True)
@@ -156,7 +165,7 @@ class Request:
     background: bool = False
     """The provider answers at once that it has queued the work, and the caller polls."""
     is_round: bool = True
-    """False for a request that asks for no answer, such as one that only warms a cache."""
+    """False for a call that is paid for but is no part of the loop, such as an embedding."""
     editable: bool = True
     """False if the body is already signed."""
 
@@ -175,13 +184,22 @@ class Reply:
     usage_by_model: Sequence[tuple[str | None, Usage, Details]] = ()
     """Set when the provider ran several models for one call."""
     price_tier: tuple[str, str] | None = None
+    price_factor: float = 1
+    charge: float | None = None
+    """The US dollars that the provider says it has billed."""
+    opening: str = ""
+    """The start of its text, which is there even without content capture."""
     tool_calls: Sequence[ToolCall] = ()
     alternative_calls: Sequence[ToolCall] = ()
     """The calls of choices after the first, which a loop does not run."""
+    namespaces: Mapping[str | None, str] | None = None
+    """By call id, for calls of tools whose names are unique only within a namespace."""
     refusal: RefusalReason | None = None
     truncated: bool = False
     error_code: str | None = None
     """A failure that the provider reported under HTTP 200."""
+    was_rejected: bool = False
+    """The provider answered with an error's status, so the call costs nothing."""
     queued: bool = False
     """The work goes on in the background, and a later poll brings the result."""
     has_thinking: bool = False
@@ -223,6 +241,7 @@ class RoundInfo:
         seconds: How long the round took.
         tool_calls: The names of the tools that the model asked for.
         refusal_reason: Set if the outcome is `refusal`.
+        declined_in_text: The outcome is `answer`, but the text seems to decline.
         error: What the SDK raised.
     """
 
@@ -238,3 +257,4 @@ class RoundInfo:
     tool_calls: tuple[str, ...] = ()
     refusal_reason: RefusalReason | None = None
     error: BaseException | None = None
+    declined_in_text: bool = False

@@ -82,6 +82,19 @@ async def _litellm(url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
     await sdk.close_litellm_async_clients()
 
 
+async def _httpx(package: str, url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
+    sdk, request = import_module(package), {"url": f"{url}/chat/completions", "json": _CHAT}
+    yield partial(sdk.post, **request)
+    async with sdk.AsyncClient() as client:
+        yield partial(client.post, **request)
+
+
+async def _dspy(url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
+    model = import_module("dspy").LM("groq/doctor", api_base=url, api_key="mock", cache=False)
+    yield partial(model, "Hi")
+    yield partial(model.acall, "Hi")
+
+
 async def _read(reply: Any, *, awaited: bool = False) -> None:
     """Read a reply to its end, whichever way the SDK gives it."""
     if inspect.isawaitable(reply):
@@ -155,6 +168,9 @@ PROBES: dict[str, Callable[[str], Awaitable[bool]]] = {
     "botocore": partial(_records_each_call, _botocore),
     "aiobotocore": partial(_records_each_call, _aiobotocore),
     "litellm": partial(_records_each_call, _litellm),
+    "httpx": partial(_records_each_call, partial(_httpx, "httpx")),
+    "httpx2": partial(_records_each_call, partial(_httpx, "httpx2")),
+    "dspy": partial(_records_each_call, _dspy),
     "opentelemetry-util-genai": _quiets_the_official_packages,
     "pydantic-ai-slim": _sees_pydantic_ais_answer_tool,
     "langchain-anthropic": partial(

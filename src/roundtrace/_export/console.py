@@ -23,6 +23,7 @@ _OUTCOME_STYLES = {
     "error": "bold red",
     "refusal": "bold magenta",
     "refused": "bold magenta",
+    "declined_in_text": "magenta",
     "stuck": "bold yellow",
     "budget": "bold yellow",
 }
@@ -49,10 +50,11 @@ def _tokens(input_tokens: Any, output_tokens: Any) -> str:
     return f"{given[0]} in, {given[1]} out"
 
 
-def _cost(dollars: Any) -> str:
+def _cost(dollars: Any, is_complete: Any = True) -> str:
     if dollars is None:
         return ""
-    return f"${dollars:.4f}" if dollars >= 0.001 or not dollars else f"${dollars:.6f}"
+    amount = f"${dollars:.4f}" if dollars >= 0.001 or not dollars else f"${dollars:.6f}"
+    return amount if is_complete else f"at least {amount}"
 
 
 def _line(title: Text, facts: Iterable[str], outcome: Any, cause: Any = None) -> Text:
@@ -67,19 +69,19 @@ def _line(title: Text, facts: Iterable[str], outcome: Any, cause: Any = None) ->
 def _describe(span: ReadableSpan) -> Text:
     get: Any = (span.attributes or {}).get
     if get(names.RUN_OUTCOME):
-        rounds, cost = get(names.RUN_ROUNDS), _cost(get(names.RUN_TOTAL_COST))
+        rounds = get(names.RUN_ROUNDS)
         tokens = get(names.RUN_TOTAL_INPUT_TOKENS), get(names.RUN_TOTAL_OUTPUT_TOKENS)
         has_nested = tokens != (get(names.RUN_INPUT_TOKENS), get(names.RUN_OUTPUT_TOKENS))
         facts = [
             f"{rounds} round{'' if rounds == 1 else 's'}",
             _duration(span),
             _tokens(*tokens) if rounds or has_nested else "",
-            f"at least {cost}" if cost and not get(names.RUN_COST_IS_COMPLETE) else cost,
+            _cost(get(names.RUN_TOTAL_COST), get(names.RUN_COST_IS_COMPLETE)),
             "with nested runs" if has_nested else "",
         ]
         title = Text(_plain(get(names.AGENT)), "bold")
         return _line(title, facts, get(names.RUN_OUTCOME), get(names.ERROR_TYPE))
-    if get(names.ROUND_INDEX) is not None:
+    if get(names.TOOL_OUTCOME) is None:
         model = get(names.REQUEST_MODEL) or get(names.RESPONSE_MODEL) or get(names.PROVIDER)
         facts = [
             _duration(span),
@@ -87,11 +89,15 @@ def _describe(span: ReadableSpan) -> Text:
                 get(names.INPUT_TOKENS, get(names.ROUND_INPUT_TOKENS)),
                 get(names.OUTPUT_TOKENS, get(names.ROUND_OUTPUT_TOKENS)),
             ),
-            _cost(get(names.ROUND_COST)),
+            _cost(get(names.ROUND_COST), get(names.ROUND_COST_IS_COMPLETE, True)),
         ]
         cause = get(names.ROUND_REFUSAL_REASON) or get(names.ERROR_TYPE)
-        title = Text(f"round {get(names.ROUND_INDEX)}  {_plain(model)}")
-        return _line(title, facts, get(names.ROUND_OUTCOME), cause)
+        index = get(names.ROUND_INDEX)
+        title = Text(
+            _plain(f"{get(names.OPERATION) if index is None else f'round {index}'}  {model}")
+        )
+        outcome = "declined_in_text" if get(names.ROUND_DECLINED) else get(names.ROUND_OUTCOME)
+        return _line(title, facts, outcome or ("error" if cause else "unknown"), cause)
     repeats = get(names.TOOL_REPEAT_COUNT, 1)
     facts = [
         f"at most {_duration(span)}" if get(names.TOOL_INFERRED) else _duration(span),

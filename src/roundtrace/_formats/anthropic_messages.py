@@ -7,7 +7,6 @@ from roundtrace._base.records import (
     Details,
     Endpoint,
     Message,
-    RefusalReason,
     Reply,
     Request,
     ToolCall,
@@ -15,6 +14,7 @@ from roundtrace._base.records import (
     short,
     total_usage,
 )
+from roundtrace._base.vendors import REGIONAL_PREMIUM, USUAL_TIERS
 
 from .base import (
     ANY_TOOL,
@@ -30,6 +30,7 @@ from .base import (
     definition,
     items,
     media_part,
+    opening,
     other_part,
     parameters,
     positive,
@@ -41,6 +42,8 @@ from .base import (
     usage_with_cache,
     view,
 )
+from .endings import read_endings, refusal_in
+from .openai_usage import stated_charge
 
 _PARAMETERS = {
     "max_tokens": "gen_ai.request.max_tokens",
@@ -55,8 +58,6 @@ _USAGE_KEYS = (
     "cache_read_input_tokens",
     "cache_creation_input_tokens",
 )
-_TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
-_FAILURES = ("server_timeout", "schema_enforcement_failed")
 
 
 def _usage(usage: Fields) -> tuple[Usage, Details]:
@@ -77,6 +78,12 @@ def _read_usage(usage: Fields, reply: Reply) -> None:
     reply.usage, reply.usage_details = _usage(usage)
     if usage.get("speed") == "fast":
         reply.price_tier = ("speed", "fast")
+    elif (tier := text(usage.get("service_tier"))) and tier not in USUAL_TIERS:
+        reply.price_tier = ("processing", tier)
+    if usage.get("inference_geo") == "us":
+        reply.price_factor = REGIONAL_PREMIUM
+    if "cost" in usage:
+        reply.charge = stated_charge(usage)
     if steps := usage.get("iterations"):
         _read_steps([view(step) for step in items(steps)], reply)
 
@@ -172,7 +179,8 @@ class MessagesFormat(Format):
             found["gen_ai.request.previous_response.id"], request.server_held = previous, True
         if "thinking" in body:
             request.thinking = thinking_setting(body["thinking"])
-        request.is_round = "compaction" not in body or not view(body["compaction"])
+        if view(body.get("compaction")):
+            request.operation, request.is_round = "compaction", False
         return request
 
     def reply(self, body: Any) -> Reply:
@@ -188,14 +196,12 @@ class MessagesFormat(Format):
         reply.output = lambda: [{"role": "assistant", "parts": _parts(blocks)}]
         _read_usage(view(fields.get("usage")), reply)
         self._read_blocks(blocks, reply)
-        reply.truncated = reason in _TRUNCATIONS
-        if reason == "refusal":
-            reply.refusal = "declined"
-        elif reason in _FAILURES:
-            reply.error_code = reason
+        if not reply.tool_calls:
+            reply.opening = opening(blocks)
+        read_endings(reply, reply.finish_reasons, has_output=bool(blocks))
         if "error" in fields and (error := view(fields["error"])):
             reply.error_code = code(error.get("type"))
-            reply.refusal = reply.refusal or _filtered(error)
+            reply.refusal = reply.refusal or refusal_in(error)
         return reply
 
     def _read_blocks(self, blocks: list[Fields], reply: Reply) -> None:
@@ -210,6 +216,10 @@ class MessagesFormat(Format):
                 reply.has_thinking = True
             elif kind in ("server_tool_use", "mcp_tool_use"):
                 unanswered.add(text(block.get("id")))
+                if (text(block.get("name")) or "").endswith(
+                    "code_execution"
+                ):  # Billed by the hour.
+                    reply.usage_details = {**(reply.usage_details or {}), "containers": 1}
             elif kind == "fallback":
                 reply.refusal = "fallback"
             elif kind != "text":
@@ -219,9 +229,6 @@ class MessagesFormat(Format):
 
     def fold(self, keep_text: bool) -> Fold:
         return _MessagesFold(keep_text)
-
-    def refusal_in(self, error: BaseException) -> RefusalReason | None:
-        return _filtered(view(view(getattr(error, "body", None)).get("error")))
 
     def results(self, message: Any) -> Sequence[Result]:
         fields = view(message)
@@ -279,11 +286,6 @@ class MessagesFormat(Format):
         return {"tool_choice": {"type": "none"}} if request.tools or request.server_held else {}
 
 
-def _filtered(error: Fields) -> RefusalReason | None:
-    blocked = "content filtering policy" in (text(error.get("message")) or "")
-    return "content_filter" if blocked else None
-
-
 class _MessagesFold(Fold):
     def __init__(self, keep_text: bool) -> None:
         super().__init__(keep_text)
@@ -295,19 +297,16 @@ class _MessagesFold(Fold):
         """The open blocks that are not text, whose pieces are needed even without content."""
 
     def is_only_text(self, event: bytes) -> bool:
+        if self.text_wanted > 0 and event.find(b'"text_delta"') >= 0:
+            return False
         return event.startswith(b"event: content_block_delta") and event.find(b'"partial_json"') < 0
 
     def add(self, chunk: Any) -> None:
         event = view(chunk)
         kind = event.get("type")
         if kind == "content_block_delta":
-            if self.has_output and not (self.keep_text or self._taking_arguments):
-                return
-            delta = view(event.get("delta"))
-            piece = delta.get("partial_json") or delta.get("text") or delta.get("thinking")
-            if piece and isinstance(piece, str):
-                self.has_output = True
-                self._pieces.setdefault(count(event.get("index")), []).append(piece)
+            if self.text_wanted > 0 or self._taking_arguments:
+                self._take_delta(count(event.get("index")), view(event.get("delta")))
         elif kind == "content_block_start":
             self._start_block(count(event.get("index")), view(event.get("content_block")))
         elif kind == "content_block_stop":
@@ -325,6 +324,14 @@ class _MessagesFold(Fold):
             self.finished = "stop_reason" in self._message
         elif kind == "error":
             self._message["error"] = event.get("error")
+
+    def _take_delta(self, index: int | None, delta: Fields) -> None:
+        said = text(delta.get("text"))
+        if piece := said or text(delta.get("partial_json") or delta.get("thinking")):
+            self.has_output = True
+            self.text_wanted -= len(said or "")
+            if self.keep_text or not delta.get("thinking"):
+                self._pieces.setdefault(index, []).append(piece)
 
     def _take(self, message: Fields, usage: Any) -> None:
         self._message.update(

@@ -1,16 +1,17 @@
 """What a format provides, and tolerant readers for data that nothing has validated."""
 
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from roundtrace._base.records import (
+    OPENING_CHARACTERS,
     OTHER,
     Endpoint,
     Message,
-    RefusalReason,
     Reply,
     Request,
     Usage,
@@ -145,6 +146,17 @@ def thinking_setting(thinking: Any) -> bool | None:
     return None if kind is None else kind != "disabled"
 
 
+def opening(blocks: Any) -> str:
+    """The start of a reply's text, given as text or as blocks of which some have a `text`."""
+    if type(blocks) is str:
+        return blocks[:OPENING_CHARACTERS]
+    found = ""
+    for block in map(view, items(blocks)):
+        if (piece := text(block.get("text"))) and not block.get("thought"):
+            found += piece[: OPENING_CHARACTERS - len(found)]
+    return found
+
+
 def text_part(content: Any, kind: str = "text") -> Message:
     return {"type": kind, "content": content if isinstance(content, str) else ""}
 
@@ -213,6 +225,8 @@ class Fold(ABC):
 
     def __init__(self, keep_text: bool) -> None:
         self.keep_text = keep_text
+        self.text_wanted = sys.maxsize if keep_text else OPENING_CHARACTERS
+        """How many more characters of the answer's own text are to be kept."""
         self.has_output = False
         self.finished = False
         """The model has stopped, though usage and the like may follow."""
@@ -247,6 +261,10 @@ class Format(ABC):
     """
 
     messages_key = "messages"
+    is_readable = True
+    """False if nothing is to be learnt from the body of a reply."""
+    streams_lines = False
+    """Its stream is lines of JSON, and not server-sent events."""
 
     @abstractmethod
     def request(self, body: Fields, endpoint: Endpoint) -> Request: ...
@@ -256,10 +274,6 @@ class Format(ABC):
 
     @abstractmethod
     def fold(self, keep_text: bool) -> Fold: ...
-
-    def refusal_in(self, error: BaseException) -> RefusalReason | None:
-        """The model refusal that an SDK's exception stands for, if any."""
-        return None
 
     @abstractmethod
     def results(self, message: Any) -> Sequence[Result]:
@@ -341,6 +355,6 @@ class Format(ABC):
     def _named(self, tools: Iterable[Any], names: Collection[str]) -> list[Any]:
         return [t for t in tools if any(found["name"] in names for found in self.definitions([t]))]
 
-    def ask_for_usage(self, body: Fields) -> dict[str, Any]:
-        """The changes to `body` that make a stream report usage, where it would not."""
+    def ask_for_usage(self, request: Request, *, on_any_server: bool) -> dict[str, Any]:
+        """The changes to the body that make a stream report usage, where it would not."""
         return {}

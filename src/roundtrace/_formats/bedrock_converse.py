@@ -7,7 +7,6 @@ from roundtrace._base.records import (
     OTHER,
     Endpoint,
     Message,
-    RefusalReason,
     Reply,
     Request,
     ToolCall,
@@ -29,6 +28,7 @@ from .base import (
     definition,
     items,
     media_part,
+    opening,
     other_part,
     paragraphs,
     parameters,
@@ -41,6 +41,7 @@ from .base import (
     usage_with_cache,
     view,
 )
+from .endings import read_endings
 
 _PARAMETERS = {
     "maxTokens": "gen_ai.request.max_tokens",
@@ -48,14 +49,7 @@ _PARAMETERS = {
     "topP": "gen_ai.request.top_p",
     "stopSequences": "gen_ai.request.stop_sequences",
 }
-_REFUSALS: dict[str | None, RefusalReason] = {
-    "guardrail_intervened": "guardrail",
-    "content_filtered": "content_filter",
-    "refusal": "declined",
-}
 _USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-_TRUNCATIONS = ("max_tokens", "model_context_window_exceeded")
-_FAILURES = ("malformed_model_output", "malformed_tool_use")
 
 
 def _is_claude(request: Request) -> bool:
@@ -97,6 +91,11 @@ def _part(block: Fields) -> Message:
             return other_part("aws", kind)
 
 
+def price_tier(service_tier: Any, latency: Any) -> tuple[str, str] | None:
+    tier = "optimized" if latency == "optimized" else text(service_tier)
+    return ("service_tier", tier) if tier else None
+
+
 class ConverseFormat(Format):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         found = parameters(view(body.get("inferenceConfig")), _PARAMETERS)
@@ -124,13 +123,16 @@ class ConverseFormat(Format):
         reply = Reply(
             complete=bool(reason or blocks),
             finish_reasons=(reason,) if reason else (),
-            refusal=_REFUSALS.get(reason),
-            truncated=reason in _TRUNCATIONS,
-            error_code=reason
-            if reason in _FAILURES
-            else fields.get("error") and code(fields["error"]),
+            model=short(view(view(fields.get("trace")).get("promptRouter")).get("invokedModelId")),
+            price_tier=price_tier(
+                view(fields.get("serviceTier")).get("type"),
+                view(fields.get("performanceConfig")).get("latency"),
+            ),
+            opening=opening(blocks),
+            error_code=fields.get("error") and code(fields["error"]),
             output=lambda: [{"role": "assistant", "parts": [_part(block) for block in blocks]}],
         )
+        read_endings(reply, reply.finish_reasons, has_output=bool(blocks))
         self._read_usage(view(fields.get("usage")), reply)
         run_by_server = {text(view(block.get("toolResult")).get("toolUseId")) for block in blocks}
         calls = []
@@ -143,6 +145,8 @@ class ConverseFormat(Format):
                 and not (call_id and call_id in run_by_server)
             ):
                 calls.append(ToolCall(name, use.get("input"), call_id))
+            elif name:  # Nova's web grounding and its code interpreter are billed apart.
+                reply.usage_details = {**(reply.usage_details or {}), "hosted_tools": 1}
             if view(view(block.get("reasoningContent")).get("reasoningText")).get("signature"):
                 reply.has_thinking = True
         reply.tool_calls = calls
@@ -269,7 +273,7 @@ class _ConverseFold(Fold):
         event = view(chunk)
         if change := view(event.get("contentBlockDelta")):
             delta = view(change.get("delta"))
-            if "text" not in delta or self.keep_text or not self.has_output:
+            if "text" not in delta or self.text_wanted > 0:
                 self._take_delta(count(change.get("contentBlockIndex")), delta)
         elif start := view(event.get("contentBlockStart")):
             self._blocks[count(start.get("contentBlockIndex"))] = _Block(view(start.get("start")))
@@ -281,14 +285,16 @@ class _ConverseFold(Fold):
             self.finished = True
             self._body["stopReason"] = view(event["messageStop"]).get("stopReason")
         elif "metadata" in event:
-            self._body["usage"] = view(event["metadata"]).get("usage")
+            self._body.update(view(event["metadata"]))
         elif "error" in event:
             self._body["error"] = view(event["error"]).get("type") or OTHER
 
     def _take_delta(self, index: int | None, delta: Fields) -> None:
         block = self._blocks.get(index) or self._blocks.setdefault(index, _Block({}))
         piece, keep = delta.get("text"), self.keep_text
-        if piece is None:
+        if isinstance(piece, str):
+            self.text_wanted, keep = self.text_wanted - len(piece), True
+        else:
             if "toolUse" in delta:
                 piece, keep = view(delta["toolUse"]).get("input"), True
             elif reasoning := view(delta.get("reasoningContent")):

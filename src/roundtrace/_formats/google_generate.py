@@ -32,6 +32,7 @@ from .base import (
     definition,
     items,
     media_part,
+    opening,
     other_part,
     paragraphs,
     parameters,
@@ -41,6 +42,7 @@ from .base import (
     text_part,
     view,
 )
+from .endings import read_endings
 
 _PARAMETERS = {
     "max_output_tokens": "gen_ai.request.max_tokens",
@@ -53,29 +55,6 @@ _PARAMETERS = {
     "seed": "gen_ai.request.seed",
     "candidate_count": "gen_ai.request.choice.count",
 }
-_BLOCKS = frozenset(
-    {
-        "SAFETY",
-        "RECITATION",
-        "BLOCKLIST",
-        "PROHIBITED_CONTENT",
-        "SPII",
-        "IMAGE_SAFETY",
-        "IMAGE_PROHIBITED_CONTENT",
-        "IMAGE_RECITATION",
-    }
-)
-_TRUNCATIONS = frozenset({"MAX_TOKENS", "CONTINUATION"})
-_FAILURES = frozenset(
-    {
-        "MALFORMED_FUNCTION_CALL",
-        "MALFORMED_RESPONSE",
-        "UNEXPECTED_TOOL_CALL",
-        "TOO_MANY_TOOL_CALLS",
-        "MISSING_THOUGHT_SIGNATURE",
-        "LANGUAGE",
-    }
-)
 # Where the SDK and the frameworks put a result that is plain text. Under another key it is data.
 _TEXT_RESULT_KEYS = ("output", "result", "error", "content", "return_value")
 _MODALITY_DETAILS = {
@@ -155,11 +134,14 @@ def _sum(*counts: Any) -> int | None:
     return sum(known) if known else None
 
 
-def _read_usage(usage: Fields, reply: Reply) -> None:
+def _read_usage(usage: Fields, reply: Reply, *, has_ended: bool) -> None:
     thoughts = count(usage.get("thoughts_token_count"))
+    input_tokens = _sum(usage.get("prompt_token_count"), usage.get("tool_use_prompt_token_count"))
+    # Gemini leaves out a count that is 0.
+    least_output = 0 if has_ended and input_tokens is not None else None
     reply.usage = Usage(
-        _sum(usage.get("prompt_token_count"), usage.get("tool_use_prompt_token_count")),
-        _sum(usage.get("candidates_token_count"), thoughts),
+        input_tokens,
+        _sum(usage.get("candidates_token_count"), thoughts, least_output),
         count(usage.get("cached_content_token_count")),
         None,
         thoughts,
@@ -172,7 +154,7 @@ def _read_usage(usage: Fields, reply: Reply) -> None:
                 details[template.format(modality.lower())] = tokens
     reply.usage_details = details or None
     tier = (_name(usage.get("service_tier")) or _name(usage.get("traffic_type")) or "").lower()
-    if tier.endswith(("flex", "priority")):
+    if tier and tier != "on_demand":
         reply.price_tier = ("service_tier", tier.rpartition("_")[2])
 
 
@@ -181,6 +163,9 @@ def _count_searches(grounding: Fields, reply: Reply) -> None:
         # Before Gemini 3, a grounded prompt is billed once however many queries it makes.
         billed = 1 if (reply.model or "").startswith(("gemini-1", "gemini-2")) else queries
         reply.usage_details = {**(reply.usage_details or {}), "web_searches": billed}
+    chunks = map(_fields, items(grounding.get("grounding_chunks")))
+    if grounding.get("retrieval_queries") or any(chunk.get("maps") for chunk in chunks):
+        reply.usage_details = {**(reply.usage_details or {}), "hosted_tools": 1}
 
 
 def _calls(candidate: Fields) -> list[ToolCall]:
@@ -244,8 +229,6 @@ class GenerateFormat(Format):
             id=short(fields.get("response_id")),
             model=short(fields.get("model_version")),
             finish_reasons=reasons,
-            truncated=not _TRUNCATIONS.isdisjoint(reasons),
-            error_code=next((reason for reason in reasons if reason in _FAILURES), None),
             output=lambda: [
                 {
                     "role": "assistant",
@@ -254,17 +237,18 @@ class GenerateFormat(Format):
                 for c in candidates
             ],
         )
-        _read_usage(_fields(fields.get("usage_metadata")), reply)
+        _read_usage(
+            _fields(fields.get("usage_metadata")), reply, has_ended=bool(reasons or blocked)
+        )
+        parts = items(view(candidates[0].get("content")).get("parts")) if candidates else ()
+        read_endings(reply, reasons, has_output=bool(parts))
         if candidates:
+            reply.opening = opening(parts)
             _count_searches(_fields(candidates[0].get("grounding_metadata")), reply)
             reply.tool_calls = _calls(candidates[0])
             reply.alternative_calls = [call for other in candidates[1:] for call in _calls(other)]
-        if "MODEL_ARMOR" in (blocked, *reasons):
-            reply.refusal = "guardrail"
-        elif blocked:
-            reply.refusal = "prompt_blocked"
-        elif not _BLOCKS.isdisjoint(reasons):
-            reply.refusal = "content_filter"
+        if blocked:
+            reply.refusal = "guardrail" if blocked == "MODEL_ARMOR" else "prompt_blocked"
         if error := view(fields.get("error")):
             reply.error_code = code(error.get("status"))
         return reply
@@ -426,8 +410,8 @@ class _GenerateFold(Fold):
                 if usage.__pydantic_fields_set__ != self._last_usage.__pydantic_fields_set__:
                     return False
                 self._last_usage = usage
-            if self.keep_text:
-                self._candidates[0].add_text(piece, bool(part.thought))
+            if self.text_wanted > 0:
+                self._take_text(self._candidates[0], piece, bool(part.thought))
         except Exception:
             return False
         return True
@@ -454,13 +438,18 @@ class _GenerateFold(Fold):
                 self._take_part(state, part)
             self.finished = all(known.finish_reason for known in self._candidates.values())
 
+    def _take_text(self, state: _Candidate, piece: str, thought: bool) -> None:
+        if self.keep_text or not thought:
+            self.text_wanted -= len(piece)
+            state.add_text(piece, thought)
+
     def _take_part(self, state: _Candidate, part: Any) -> None:
         fields = _fields(part)
         piece = fields.get("text")
         if isinstance(piece, str):
             self.has_output = self.has_output or bool(piece)
-            if self.keep_text and piece:
-                state.add_text(piece, bool(fields.get("thought")))
+            if self.text_wanted > 0 and piece:
+                self._take_text(state, piece, bool(fields.get("thought")))
         elif fields:
             self.has_output = True
             if self.keep_text or fields.get("function_call"):

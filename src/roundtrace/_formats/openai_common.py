@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from roundtrace._base.records import Details, Message, RefusalReason, Request, Usage
+from roundtrace._base.records import Message, Request
 
 from .base import (
     ANY_TOOL,
@@ -12,39 +12,18 @@ from .base import (
     Fields,
     Format,
     GuardText,
-    count,
     definition,
     items,
     media_part,
     other_part,
     paragraphs,
-    positive,
     text,
     text_part,
     view,
 )
 
-_POLICY_CODES = frozenset(
-    {
-        "content_filter",
-        "content_policy_violation",
-        "ContentFiltered",
-        "ResponsibleAIPolicyViolation",
-        "bio_policy",
-        "cyber_policy",
-        "image_content_policy_violation",
-        "misalignment_policy_violation",
-    }
-)
-
-# DeepSeek, Mistral and Together report cached tokens under these keys.
-_OTHER_CACHE_KEYS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
-
 _OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _TOOL_KEYS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
-
-UsageKeys = tuple[str, str, str, str]
-"""A format's keys for the input count, the output count, and the details of each."""
 
 
 def is_openais_own(request: Request) -> bool:
@@ -63,48 +42,6 @@ def is_openai_model(request: Request) -> bool:
     return bool(_OPENAI_MODEL.search(request.model or ""))
 
 
-def policy_refusal(error: Any) -> RefusalReason | None:
-    """The refusal in an error object, from a failed reply or an exception's body."""
-    fields = view(error)
-    inner = view(fields.get("innererror") or fields.get("inner_error"))
-    if text(fields.get("code")) in _POLICY_CODES or text(inner.get("code")) in _POLICY_CODES:
-        return "content_filter"
-    # `invalid_prompt` also covers malformed requests; only the message tells them apart.
-    if fields.get("code") == "invalid_prompt":
-        message = text(fields.get("message")) or ""
-        if "policy" in message or "safety" in message:
-            return "prompt_blocked"
-    return None
-
-
-def read_usage(usage: Fields, keys: UsageKeys) -> tuple[Usage, Details]:
-    input_tokens, output_tokens, inputs, outputs = map(usage.get, keys)
-    input_tokens, output_tokens = count(input_tokens), count(output_tokens)
-    cache_read = cache_write = reasoning = details = None
-    if inputs or outputs:
-        inputs, outputs = view(inputs), view(outputs)
-        cache_read = count(inputs.get("cached_tokens"))
-        cache_write = count(inputs.get("cache_write_tokens"))
-        reasoning = count(outputs.get("reasoning_tokens"))
-        heard, spoken = inputs.get("audio_tokens"), outputs.get("audio_tokens")
-        if heard or spoken:
-            details = positive(input_audio_tokens=heard, output_audio_tokens=spoken)
-    if not cache_read and not usage.keys().isdisjoint(_OTHER_CACHE_KEYS):
-        spelled = (count(usage.get(key)) for key in _OTHER_CACHE_KEYS)
-        cache_read = next((tokens for tokens in spelled if tokens is not None), cache_read)
-    # xAI and Gemini leave reasoning out of the output count, which shows in the total.
-    if input_tokens is not None and output_tokens is not None:
-        unlisted = (count(usage.get("total_tokens")) or 0) - input_tokens - output_tokens
-        if unlisted > 0 and (unlisted == reasoning or not (reasoning or cache_read)):
-            output_tokens, reasoning = output_tokens + unlisted, unlisted
-    return Usage(input_tokens, output_tokens, cache_read, cache_write, reasoning), details
-
-
-def price_tier(body: Fields) -> tuple[str, str] | None:
-    tier = text(body.get("service_tier"))
-    return ("service_tier", tier) if tier else None
-
-
 def output_type(response_format: Any) -> dict[str, str]:
     kind = text(view(response_format).get("type"))
     return {"gen_ai.output.type": "text" if kind == "text" else "json"} if kind else {}
@@ -116,10 +53,17 @@ def content_parts(content: Any) -> list[Message]:
     return [_content_part(view(part)) for part in items(content)]
 
 
+def reasoning_in(block: Fields) -> str:
+    pieces = block.get("thinking") or block.get("summary")
+    return text(pieces) or "".join(text(view(piece).get("text")) or "" for piece in items(pieces))
+
+
 def _content_part(part: Fields) -> Message:
     match part.get("type"):
         case "text" | "input_text" | "output_text":
             return text_part(part.get("text"))
+        case "thinking" | "reasoning":  # Mistral and Databricks send reasoning as a block.
+            return text_part(reasoning_in(part), "reasoning")
         case "refusal":
             return text_part(part.get("refusal"))
         case "image_url" | "input_image" | "computer_screenshot":
@@ -155,9 +99,6 @@ def attach_beside(message: Any, key: str, guard_text: GuardText) -> list[Any]:
 
 
 class OpenAIFormat(Format):
-    def refusal_in(self, error: BaseException) -> RefusalReason | None:
-        return policy_refusal(getattr(error, "body", None))
-
     def definitions(self, tools: Sequence[Any]) -> list[Message]:
         found = []
         for tool in map(view, tools):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from roundtrace._base.records import Endpoint, Message, Reply, Request, ToolCall, short
+from roundtrace._base.vendors import ENDINGS
 
 from .base import (
     Fields,
@@ -12,7 +13,9 @@ from .base import (
     Result,
     call_part,
     code,
+    count,
     items,
+    opening,
     other_part,
     parameters,
     result_part,
@@ -21,16 +24,15 @@ from .base import (
     text_part,
     view,
 )
+from .endings import read_endings, refusal_in
 from .openai_common import (
     OpenAIFormat,
     attach_beside,
     content_parts,
     output_type,
-    policy_refusal,
-    price_tier,
-    read_usage,
     result_output,
 )
+from .openai_usage import read_usage
 
 _PARAMETERS = {
     "max_output_tokens": "gen_ai.request.max_tokens",
@@ -50,6 +52,20 @@ _ARGUMENTS_OF = {
     "tool_search_call": "arguments",
     "mcp_approval_request": "arguments",
 }
+# Each kind of call that the server may run, and what is billed for it beside the tokens. One that
+# is not listed may be billed too, so it makes the cost incomplete.
+HOSTED_CALLS = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "containers",
+    "shell_call": "containers",
+    "image_generation_call": "images",
+    "mcp_call": None,
+    "clock_call": None,
+    "tool_search_call": None,
+    "video_metadata_call": None,
+    "video_read_call": None,
+}
 _NOT_ARGUMENTS = ("id", "call_id", "status", "type", "execution")
 _TEXT_DELTA = "response.output_text.delta"
 # These events can be skipped, as the finished item brings all their content again.
@@ -57,7 +73,6 @@ _REPEATED_LATER = (
     f"event: {_TEXT_DELTA}".encode(),
     b"event: response.function_call_arguments.delta",
 )
-_FINISH_REASONS = {"content_filter": "content_filter", "steered": "stop"}
 
 
 def _kind(item: Fields) -> str:
@@ -71,9 +86,9 @@ def _tools_in(item: Any) -> Sequence[Any]:
 
 def _client_call(item: Fields) -> ToolCall | None:
     kind = _kind(item)
-    if kind == "video_read_call" and item.get("execution") == "client":
+    if kind not in _ARGUMENTS_OF and kind.endswith("_call") and item.get("execution") == "client":
         arguments = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS}
-        return ToolCall("video_read", arguments, text(item.get("call_id")))
+        return ToolCall(kind.removesuffix("_call"), arguments, text(item.get("call_id")))
     if kind not in _ARGUMENTS_OF or item.get("execution") == "server":
         return None
     if view(item.get("environment")).get("type") not in (None, "local"):
@@ -104,6 +119,21 @@ def _parts(item: Fields) -> list[Message]:
     return [other_part("openai", kind)]
 
 
+def _count_hosted_calls(output: list[Fields], tool_usage: Fields, reply: Reply) -> None:
+    billed: dict[str, int] = {}
+    for item in output:
+        kind = _kind(item)
+        if kind.endswith("_call") and not _client_call(item):
+            name = HOSTED_CALLS.get(kind, "hosted_tools")
+            is_free = view(item.get("action")).get("type") in ("open_page", "find", "find_in_page")
+            if name and not is_free:
+                billed[name] = billed.get(name, 0) + 1
+    if (searches := count(view(tool_usage.get("web_search")).get("num_requests"))) is not None:
+        billed["web_searches"] = searches
+    if billed := {name: calls for name, calls in billed.items() if calls}:
+        reply.usage_details = {**(reply.usage_details or {}), **billed}
+
+
 class ResponsesFormat(OpenAIFormat):
     messages_key = "input"
 
@@ -118,8 +148,9 @@ class ResponsesFormat(OpenAIFormat):
         given, tools = body.get("input"), items(body.get("tools"))
         if not tools:  # They may be given in an item of the input instead.
             tools = [tool for item in items(given) for tool in _tools_in(item)]
+        is_round = not view(body.get("prompt_cache_options")).get("prewarm")
         return Request(
-            "chat",
+            "chat" if is_round else "prewarm",
             endpoint,
             short(body.get("model")),
             [{"role": "user", "content": given}] if isinstance(given, str) else items(given),
@@ -129,7 +160,7 @@ class ResponsesFormat(OpenAIFormat):
             text(body.get("instructions")),
             server_held=bool(conversation or "gen_ai.request.previous_response.id" in found),
             background=body.get("background") is True,
-            is_round=not view(body.get("prompt_cache_options")).get("prewarm"),
+            is_round=is_round,
         )
 
     def reply(self, body: Any) -> Reply:
@@ -140,49 +171,47 @@ class ResponsesFormat(OpenAIFormat):
             queued=status in ("queued", "in_progress"),
             id=short(fields.get("id")),
             model=short(fields.get("model")),
-            price_tier=price_tier(fields),
             output=lambda: [
                 {"role": "assistant", "parts": [part for item in output for part in _parts(item)]}
             ],
         )
         reply.complete = not reply.queued and status != "cancelled" and bool(status or output)
         if usage := view(fields.get("usage")):
-            reply.usage, reply.usage_details = read_usage(usage, _USAGE_KEYS)
+            read_usage(fields, usage, _USAGE_KEYS, reply)
         self._read_output(output, reply)
+        _count_hosted_calls(output, view(fields.get("tool_usage")), reply)
         reason = "tool_calls" if reply.tool_calls else "stop"
         if status == "incomplete":
-            cause = text(view(fields.get("incomplete_details")).get("reason"))
-            reason = _FINISH_REASONS.get(cause or "", "length")
-            reply.truncated = reason == "length"
-            if reason == "content_filter":
-                reply.refusal = "content_filter"
+            cause = text(view(fields.get("incomplete_details")).get("reason")) or ""
+            read_endings(reply, [cause if cause in ENDINGS else "length"], has_output=True)
+            reason = "length" if reply.truncated else "stop" if cause == "steered" else cause
         elif status == "failed" or fields.get("error"):
             reason = "error"
             reply.error_code = code(view(fields.get("error")).get("code"))
-            reply.refusal = reply.refusal or policy_refusal(fields.get("error"))
+            reply.refusal = reply.refusal or refusal_in(fields.get("error"))
         elif status == "cancelled":
             reply.error_code = "cancelled"
         reply.finish_reasons = (reason,) if reply.complete else ()
         return reply
 
     def _read_output(self, output: list[Fields], reply: Reply) -> None:
-        calls, run_by_server, searches = [], set(), 0
+        calls, run_by_server = [], set()
         for item in output:
             kind = _kind(item)
             if kind == "message":
                 if any(view(part).get("type") == "refusal" for part in items(item.get("content"))):
                     reply.refusal = "declined"
+                if item.get("phase") != "commentary":
+                    reply.opening = reply.opening or opening(item.get("content"))
             elif call := _client_call(item):
                 calls.append(call)
+                if namespace := short(item.get("namespace")):
+                    reply.namespaces = {**(reply.namespaces or {}), call.id: namespace}
                 if view(item.get("caller")).get("type") not in (None, "direct"):
                     reply.results_only = True  # A program reads this result, not the model.
-            elif kind == "web_search_call":
-                searches += view(item.get("action")).get("type") in (None, "search")
             elif kind.endswith("_output") and text(item.get("call_id")):
                 run_by_server.add(item["call_id"])
         reply.tool_calls = [call for call in calls if call.id not in run_by_server]
-        if searches:
-            reply.usage_details = {**(reply.usage_details or {}), "web_searches": searches}
 
     def fold(self, keep_text: bool) -> Fold:
         return _ResponsesFold(keep_text)

@@ -2,11 +2,13 @@
 
 import time
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
-from roundtrace._base.records import Endpoint
+from roundtrace._base.records import Endpoint, Reply
 from roundtrace._base.safety import contained, report_fault
 from roundtrace._formats.base import Fields, Format
+from roundtrace._formats.endings import refusal_in
 from roundtrace._loop.conversations import Placement
 from roundtrace._runtime.context import Frame, Scope
 from roundtrace._runtime.round import Round
@@ -22,6 +24,10 @@ class Exchange:
 
     hides_usage = False
     """We asked the stream for its usage, and the caller does not expect that chunk."""
+    is_read_by_caller = True
+    """False if the client reads a whole stream before it returns."""
+    status = 200
+    """Set by a hook whose client gives an error's status, where an SDK would raise."""
 
     def __init__(self, run: RunState, format_: Format, round_: Round, streamed: bool) -> None:
         self.run = run
@@ -39,8 +45,23 @@ class Exchange:
             return
         refusal = None
         with contained("reading an error"):
-            refusal = self.format.refusal_in(error)
+            refusal = refusal_in(getattr(error, "body", None))
         self.run.end_round(self.round, error, refusal)
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.status >= HTTPStatus.MULTIPLE_CHOICES
+
+    def reply_to(self, body: Any) -> Reply:
+        """Read a whole reply's parsed JSON."""
+        if self.is_rejected:
+            return Reply(error_code=str(self.status), refusal=refusal_in(body), was_rejected=True)
+        if not isinstance(body, list):
+            return self.format.reply(body)
+        fold = self.format.fold(self.round.keeps_text)  # Gemini may send a stream as one array.
+        for chunk in body:
+            fold.add(chunk)
+        return fold.reply()
 
     def received(self, body: Any) -> None:
         """Note the whole reply, as parsed JSON or as the SDK's model."""
@@ -75,26 +96,27 @@ def begin(
     endpoint: Endpoint,
     stream: bool,
     editable: bool = True,
+    is_read_by_caller: bool = True,
 ) -> tuple[Exchange | None, dict[str, Any]]:
-    """Open a round, and give the changes to make to a copy of the body.
+    """Open the call's span, and give the changes to make to a copy of the body.
 
-    Raises only `LimitExceeded`. There is no exchange if the call is not a round.
+    Raises only `LimitExceeded`. There is no exchange if the request cannot be read.
     """
     try:
         request, exchange = format_.request(body, endpoint), None
     except Exception as fault:
         report_fault("reading a request", fault)
         return None, {}
-    request.editable, placement = editable, Placement(format_, request)
+    request.editable &= editable
+    placement = Placement(format_, request)
     changes = run.steer(placement)
-    if not request.is_round:
-        return None, changes
     with contained("starting a round"):
         if stream:
             request.parameters[names.STREAM] = True
         exchange = Exchange(run, format_, run.open_round(placement, changes), stream)
-        if stream and editable and run.options.get("stream_usage"):
-            asking = format_.ask_for_usage(body)
+        exchange.is_read_by_caller, setting = is_read_by_caller, run.options.get("stream_usage")
+        if stream and request.editable and is_read_by_caller and setting is not False:
+            asking = format_.ask_for_usage(request, on_any_server=bool(setting))
             exchange.hides_usage = bool(asking)
             changes |= asking
     return exchange, changes

@@ -69,11 +69,13 @@ class WholeBody(Reader):
     """For the bytes of a reply that is not a stream of events."""
 
     def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
         self._pieces: list[bytes] = []
-        exchange.round.read = lambda: exchange.format.reply(parsed(b"".join(self._pieces)))
+        exchange.round.read = lambda: exchange.reply_to(parsed(b"".join(self._pieces)))
 
     def read(self, item: bytes) -> bool:
-        self._pieces.append(item)
+        if self._exchange.format.is_readable:
+            self._pieces.append(item)
         return True
 
 
@@ -147,6 +149,27 @@ class ServerSentEvents(Reader):
         return chunk is None or self._chunks.read(chunk)
 
 
+class JsonLines(Reader):
+    """For the bytes of a stream that has one chunk on each line."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._chunks = Chunks(exchange)
+        self._unfinished: list[bytes] = []
+
+    def read(self, item: bytes) -> bool:
+        *lines, rest = item.split(b"\n")
+        for line in lines:
+            if chunk := parsed(b"".join([*self._unfinished, line])):
+                self._chunks.read(chunk)
+            self._unfinished.clear()
+        self._unfinished.append(rest)
+        return True
+
+    def flush(self) -> bytes:
+        self.read(b"\n")
+        return self._chunks.flush()
+
+
 class AwsEvents(Reader):
     """For the bytes of AWS's binary event stream."""
 
@@ -167,6 +190,17 @@ class AwsEvents(Reader):
                 except self._damage:  # The caller's own parser will report this.
                     self._buffer = None
         return True
+
+
+def reader_for(exchange: Exchange, content_type: str) -> Reader:
+    """The reader of a reply's bytes. A server may answer a request for a stream with no stream."""
+    if not (exchange.streamed and exchange.format.is_readable) or exchange.is_rejected:
+        return WholeBody(exchange)
+    if exchange.format.streams_lines:
+        return JsonLines(exchange)
+    if "amazon.eventstream" in content_type:
+        return AwsEvents(exchange)
+    return (WholeBody if "application/json" in content_type else ServerSentEvents)(exchange)
 
 
 def _aws_chunk(headers: dict[str, Any], payload: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from roundtrace._base.safety import report_fault
-from roundtrace._pricing import price_list
+from roundtrace._pricing.loading import price_list
 from roundtrace._runtime.context import current_frame
 from roundtrace._runtime.run import RunState
 

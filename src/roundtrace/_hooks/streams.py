@@ -1,15 +1,16 @@
 """Watches a reply that the caller reads bit by bit: its round ends once, however it ends."""
 
+import inspect
 import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 from roundtrace._base.asyncs import adopt
-from roundtrace._pricing import price_list
+from roundtrace._pricing.loading import price_list
 
 from .exchange import Exchange
-from .readers import AwsEvents, Compressed, Reader, ServerSentEvents, WholeBody, parsed
+from .readers import Compressed, Reader, reader_for
 
 
 class Watch:
@@ -98,6 +99,26 @@ class Watch:
 
         self.override(owner, "aclose", aclose)
 
+    def end_on_read(self, owner: Any, reader: Reader, size: int) -> None:
+        """For a body of `size` bytes that the caller takes through `owner.read`, sync or async."""
+        original, left = owner.read, size
+
+        def took(piece: bytes) -> bytes:
+            nonlocal left
+            reader.read(piece)
+            left, self._round.active_at = left - len(piece), time.time_ns()
+            if left <= 0 or not piece:
+                self._end(None)
+            return piece
+
+        async def read_async(*args: Any, **kwargs: Any) -> bytes:
+            return took(await original(*args, **kwargs))
+
+        def read(*args: Any, **kwargs: Any) -> bytes:
+            return took(original(*args, **kwargs))
+
+        self.override(owner, "read", read_async if inspect.iscoroutinefunction(original) else read)
+
     def end_on_drop(self, stream: object) -> None:
         self._finalizer = weakref.finalize(stream, self._dropped)
         self._finalizer.atexit = (
@@ -134,12 +155,13 @@ def _has_been_read(response: Any) -> bool:
 
 def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
     """Follow an httpx response without reading it: the caller does that, or does not."""
-    stream = exchange.streamed
-    if not stream and _has_been_read(response):
-        exchange.finish_with(parsed(response.content))
+    reader = reader_for(exchange, response.headers.get("content-type", ""))
+    if _has_been_read(response) and not (exchange.streamed and exchange.is_read_by_caller):
+        reader.read(response.content)
+        reader.flush()
+        exchange.round.first_output_at = exchange.round.finished_at = None
+        exchange.finish()
         return
-    is_aws = "amazon.eventstream" in response.headers.get("content-type", "")
-    reader = ((AwsEvents if is_aws else ServerSentEvents) if stream else WholeBody)(exchange)
     watch = Watch(exchange)
     prefix, iterate = ("a", watch.iterate_async) if is_async else ("", watch.iterate)
     decoded, raw = getattr(response, f"{prefix}iter_bytes"), getattr(response, f"{prefix}iter_raw")
@@ -151,7 +173,8 @@ def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
         return iterate(decoded(*args, **kwargs), reader)
 
     def iter_raw(*args: Any, **kwargs: Any) -> Any:
-        exchange.hides_usage = False  # These bytes must match the response's headers.
+        if "content-encoding" in response.headers or "content-length" in response.headers:
+            exchange.hides_usage = False  # These bytes must match the response's headers.
         if "content-encoding" in response.headers:
             return iterate(raw(*args, **kwargs), Compressed(exchange, reader, response))
         return iterate(raw(*args, **kwargs), reader)

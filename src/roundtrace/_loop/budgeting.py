@@ -30,7 +30,7 @@ class Budgeting:
         if conversation:
             conversation.line = conversation.line or self.purse.new_line()
             return conversation.line
-        if request.tools or placement.is_side_call:
+        if request.tools or placement.is_side_call or not request.is_round:
             return self.purse.new_line()
         if not (
             self._prose and (request.server_held or self._prose.length < len(request.messages))
@@ -41,6 +41,8 @@ class Budgeting:
     def _size(self, line: Line, placement: Placement) -> float:
         """Only the new messages are read, unless the history has been cut."""
         format_, request, trend = placement.format, placement.request, line.trend
+        if not request.is_round:
+            return tokens_in(dict(request.body))
         if request.server_held:
             known, new = trend.size + trend.last_output, request.messages
         elif 0 < line.length < len(request.messages):
@@ -113,6 +115,8 @@ class Budgeting:
     ) -> None:
         ticket, usage = placement.ticket, reply.usage
         if ticket is None:  # It is no round, but an embedding for instance.
+            if not (usage.known or was_rejected):
+                usage = Usage(int(tokens_in(dict(placement.request.body))), 0)
             self.purse.charge(usage, cost, price, rounds=0)
             return
         self.purse.release(ticket, failed=not reply.complete)

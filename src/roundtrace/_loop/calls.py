@@ -23,6 +23,7 @@ class Call:
     arguments: Any
     asked_at: int
     id: str | None = None
+    namespace: str = ""
     round_index: int = -1
     conversation: Conversation | None = None
     forbidden_by: LimitReason | None = None

@@ -88,6 +88,10 @@ class Loop:
             self.manual.before_round(placement, results, now)
             return {}
         request = placement.request
+        if self._budgeting and request.operation == "text_completion" and not request.is_round:
+            self._budgeting.before_request(placement, now)  # It may be a loop that we cannot read.
+        if not (request.is_round or request.messages):
+            return {}
         request.messages = list(request.messages)  # The caller goes on changing its own list.
         conversation = self._take_results(placement, now)
         placement.carried = conversation.carried if conversation else self._earlier(placement)
@@ -171,6 +175,7 @@ class Loop:
                 conversation=conversation,
                 results_only=reply.results_only,
                 fills_schema=fills_schema,
+                namespace=reply.namespaces.get(call_id, "") if reply.namespaces else "",
             )
             if placement.wrap_up and name not in answer_tools:
                 call.forbidden_by = placement.wrap_up.reason
@@ -204,7 +209,7 @@ class Loop:
                 placement, reply, cost, price, at, was_rejected=was_rejected
             )
         request, carried = placement.request, placement.carried
-        if carried is None or not reply.usage.input_tokens:
+        if carried is None or not request.is_round or not reply.usage.input_tokens:
             return []
         is_whole = not (request.server_held or placement.is_manual or placement.is_plain)
         return carried.count(reply.usage, len(request.messages) if is_whole else None, price)

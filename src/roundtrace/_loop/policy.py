@@ -101,7 +101,8 @@ class Policy:
             self._limit = self._limit or WrapUp("round_limit", self.tool_rounds.limit)
 
     def count_call(self, call: Call) -> None:
-        call.key = repeats.identity(call.name, call.arguments)
+        name = f"{call.namespace}.{call.name}" if call.namespace else call.name
+        call.key = repeats.identity(name, call.arguments)
         if call.key is not None and call.name not in self._guard.ignore:
             call.repeat_count = self.call_counts.get(call.key, 0) + 1
             self.call_counts.put(call.key, call.repeat_count)

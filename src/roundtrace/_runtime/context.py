@@ -1,12 +1,12 @@
 """Which run the current code belongs to."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from typing import Any
 
 from opentelemetry import context as otel
 
-from roundtrace._base.options import Listener
-from roundtrace._base.records import RoundInfo
 from roundtrace._base.safety import contained
 
 from .defaults import Defaults, current_defaults, defaults_in_force
@@ -94,8 +94,9 @@ class ResumableScope(Scope):
 
 
 def call_listener(
-    listener: Listener, info: RoundInfo, run: RunState, context: otel.Context
-) -> None:
+    listener: Callable[[Any], object], given: object, run: RunState, context: otel.Context
+) -> object:
     # A provider call that the listener makes is not a round, or the listener would call itself.
     with Scope(Frame(run, in_round=True), context), contained("calling a listener"):
-        listener(info)
+        return listener(given)
+    return None

@@ -20,14 +20,19 @@ from roundtrace._base.records import (
 )
 from roundtrace._base.safety import contained, report_fault
 from roundtrace._formats.base import Format
-from roundtrace._pricing import cost_of, price_list, price_of
+from roundtrace._pricing.costs import cost_of, price_of
+from roundtrace._pricing.listings import UNKNOWN_COST, Cost
+from roundtrace._pricing.loading import price_list
 from roundtrace._telemetry import content, names, spans
 from roundtrace._telemetry.backend import RunTelemetry
 from roundtrace._telemetry.metrics import RoundFigures
 
 
 class Round:
-    """One provider call. Whoever sends it sets `read` and the times, and has the run end it."""
+    """One provider call. Whoever sends it sets `read` and the times, and has the run end it.
+
+    A call that is no round of the loop, such as an embedding, has the index -1.
+    """
 
     def __init__(
         self,
@@ -57,7 +62,7 @@ class Round:
             telemetry, name, parent, attributes, self.started_at, trace.SpanKind.CLIENT
         )
         self.context = trace.set_span_in_context(self.span, parent)
-        self.with_content = telemetry.with_content and self.span.is_recording()
+        self.with_content = telemetry.with_content and index >= 0 and self.span.is_recording()
         self.keeps_text = self.with_content
         """A stream's text is gathered, for capture or to guess a usage that may not come."""
         self._parent_holds_usage = parent is not of_run and spans.parent_holds_usage(
@@ -97,6 +102,7 @@ class Round:
             tool_calls=reply.tool_names(),
             refusal_reason=reply.refusal,
             error=error,
+            declined_in_text=figures.declined_in_text,
         )
 
     def peek(self) -> Reply:
@@ -110,7 +116,7 @@ class Round:
         self, error: BaseException | None, refusal: RefusalReason | None, *, abandoned: bool
     ) -> tuple[Reply, RoundFigures]:
         """Work out how the round ended. Nothing is recorded yet, as another thread may be first."""
-        reply, request, failure, cost = self.peek(), self.request, None, None
+        reply, request, failure, cost = self.peek(), self.request, None, UNKNOWN_COST
         if error is not None:
             failure, reply.refusal = error_type(error), reply.refusal or refusal
         else:
@@ -120,7 +126,8 @@ class Round:
         with contained("pricing a round"):
             cost, self.price = cost_of(request, reply), price_of(request, reply)
         # A request that the provider rejected costs nothing. One that timed out may have been run.
-        self.was_rejected = error is not None and not reply.id and "Timeout" not in (failure or "")
+        has_raised = error is not None and not reply.id and "Timeout" not in (failure or "")
+        self.was_rejected = has_raised or reply.was_rejected
         first_output = self.first_output_at
         return reply, RoundFigures(
             (
@@ -135,8 +142,8 @@ class Round:
             error_type=failure,
             usage=reply.usage,
             usage_details=reply.usage_details,
-            cost=cost,
-            cost_is_complete=self.was_rejected or (cost is not None and reply.complete),
+            cost=cost.dollars,
+            cost_is_complete=self.was_rejected or is_whole(cost, reply),
             seconds=spans.seconds(self.started_at, self.active_at),
             first_chunk_seconds=first_output and spans.seconds(self.started_at, first_output),
         )
@@ -149,10 +156,13 @@ class Round:
         error: BaseException | None,
     ) -> None:
         span, instruments = self.span, self._telemetry.backend.instruments
-        instruments.later(instruments.round_ended, figures, self.context)
+        count = instruments.round_ended if self.index >= 0 else instruments.other_call_ended
+        instruments.later(count, figures, self.context)
         if not span.is_recording():
             return
         attributes = spans.reply_attributes(reply, figures, tool_names)
+        if self.index < 0:
+            del attributes[names.ROUND_OUTCOME]
         if self._parent_holds_usage:
             attributes = spans.with_usage_renamed(attributes)
         span.set_attributes(attributes)
@@ -160,6 +170,11 @@ class Round:
             spans.mark_failed(span, figures.error_type, error, with_content=self.with_content)
         if self.with_content and (output := content.output_messages(reply.output())):
             span.set_attribute(names.OUTPUT_MESSAGES, output)
+
+
+def is_whole(cost: Cost, reply: Reply) -> bool:
+    """A reply that was left early goes on being billed past the usage that we saw."""
+    return cost.dollars is not None and cost.is_complete and reply.complete
 
 
 def _outcome(reply: Reply, failure: str | None) -> RoundOutcome:

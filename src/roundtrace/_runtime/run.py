@@ -11,16 +11,17 @@ from opentelemetry import context as otel
 from opentelemetry import trace
 
 from roundtrace._base.errors import LimitExceeded, error_type, is_interruption
-from roundtrace._base.options import Listener, Options
-from roundtrace._base.records import RefusalReason, Reply, RoundInfo, ToolOutcome
-from roundtrace._base.safety import after_drop, contained, report_fault
+from roundtrace._base.options import Options
+from roundtrace._base.records import RefusalReason, Reply, ToolOutcome
+from roundtrace._base.safety import after_drop, contained, report_fault, warn_once
 from roundtrace._export.router import router
 from roundtrace._formats.base import Result
+from roundtrace._guards.declines import declines
 from roundtrace._loop.conversations import Placement
 from roundtrace._loop.loop import Loop, ToolUse
 from roundtrace._loop.purse import Purse
 from roundtrace._loop.refusals import Refusal
-from roundtrace._pricing import price_of
+from roundtrace._pricing.costs import price_of
 from roundtrace._telemetry.backend import Backend, RunTelemetry, run_telemetry
 from roundtrace._telemetry.content import ConversationLog
 from roundtrace._telemetry.metrics import RoundFigures
@@ -31,8 +32,12 @@ from .run_span import RunSpan
 from .tool_span import ToolSpan
 from .totals import Sums, Totals
 
-CallListener = Callable[[Listener, RoundInfo, "RunState", otel.Context], None]
+CallListener = Callable[[Callable[[Any], object], Any, "RunState", otel.Context], object]
 
+_NO_USAGE = (
+    "roundtrace got no usage for a stream, so its tokens and cost are unknown. If the server takes "
+    "`stream_options`, pass stream_usage=True to the run; stream_usage=False hides this line."
+)
 _Value = TypeVar("_Value")
 _runs: WeakSet["RunState"] = WeakSet()
 
@@ -128,7 +133,7 @@ class RunState:
         with self._lock:
             # A loop may run a tool, or send its next request, before its stream has ended.
             for round_, placement in list(self._open_rounds.items()):
-                if round_.first_output_at is not None and not round_.ended:
+                if round_.first_output_at is not None and not round_.ended and round_.index >= 0:
                     asked_at = round_.finished_at or round_.active_at
                     self._loop.after_reply(placement, round_.peek(), round_.index, asked_at)
             return question(self._loop, time.time_ns())
@@ -178,10 +183,13 @@ class RunState:
         request, format_ = placement.request, placement.format
         with self._lock:
             parent = self._parent_context()
-            round_ = Round(self.telemetry, self._totals.rounds, request, parent, self.context)
+            index = self._totals.rounds if request.is_round else -1
+            round_ = Round(self.telemetry, index, request, parent, self.context)
+            self._open_rounds[round_] = placement
+            if not request.is_round:
+                return round_
             round_.keeps_text |= self._purse is not None and self._purse.counts_tokens
             self._totals.rounds += 1
-            self._open_rounds[round_] = placement
             if events := self._loop.take_events():
                 round_.report(events)
             if self._content_log and round_.with_content:
@@ -224,6 +232,8 @@ class RunState:
         abandoned: bool,
     ) -> None:
         reply, figures = round_.conclude(error, refusal, abandoned=abandoned)
+        if figures.outcome == "answer" and reply.opening:
+            figures.declined_in_text = self._declines(reply.opening, round_)
         with self._lock:
             if round_.ended:
                 return
@@ -231,7 +241,7 @@ class RunState:
             self._count_round(round_, reply, figures, error)
         try:
             end_span(round_.span, round_.active_at)
-            if listener := self.options.get("on_round_ended"):
+            if round_.index >= 0 and (listener := self.options.get("on_round_ended")):
                 info = round_.final_info(reply, figures, error)
                 self._call_listener(listener, info, self, round_.context)
         finally:
@@ -239,6 +249,14 @@ class RunState:
                 del self._open_rounds[round_]
             if self.returned_at:
                 self._close_if_done()
+
+    def _declines(self, opening: str, round_: Round) -> bool:
+        check = self.options.get("declined", True)
+        if not callable(check):
+            return bool(check) and declines(opening)
+        return bool(
+            self._call_listener(lambda text: bool(check(text)), opening, self, round_.context)
+        )
 
     def _count_round(
         self, round_: Round, reply: Reply, figures: RoundFigures, error: BaseException | None
@@ -254,6 +272,9 @@ class RunState:
                 was_rejected=round_.was_rejected,
             )
         self._totals.add(round_.index, figures)
+        lacks_usage = round_.first_output_at and reply.complete and not reply.usage.known
+        if lacks_usage and "stream_usage" not in self.options:
+            warn_once(_NO_USAGE)
         for run in self._enclosing:
             run._totals.nested.add(figures)
         for run in self, *self._enclosing:
@@ -264,7 +285,7 @@ class RunState:
                 round_.report(self._loop.take_events())
             round_.record(reply, figures, self._loop.shown_names(placement, reply), error)
         with contained("reading tool calls"):
-            if reply.complete and not reply.error_code:
+            if reply.complete and not reply.error_code and round_.index >= 0:
                 self._loop.after_reply(placement, reply, round_.index, round_.active_at)
                 self._record_inferred_calls()
         # The failure of a stream that the agent returned is the run's failure too.

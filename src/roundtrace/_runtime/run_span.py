@@ -8,12 +8,17 @@ from opentelemetry.context import Context
 
 from roundtrace._base.errors import is_limit
 from roundtrace._base.records import GuardEvent, RunOutcome
-from roundtrace._base.safety import contained
+from roundtrace._base.safety import contained, warn_once
 from roundtrace._loop.loop import Summary
 from roundtrace._telemetry import names, spans
 from roundtrace._telemetry.backend import RunTelemetry
 
 from .totals import Totals
+
+_NO_ROUNDS = (
+    "roundtrace saw no model call in a run of {!r}. If it made one, check `roundtrace doctor`, "
+    "or record that client's calls with run.round(...)."
+)
 
 
 class RunSpan:
@@ -54,6 +59,9 @@ class RunSpan:
         has_open_runs: bool,
     ) -> None:
         outcome = self._outcome(summary)
+        saw_a_call = totals.own.usages or totals.nested.usages or has_open_runs
+        if outcome == "completed" and not saw_a_call:
+            warn_once(_NO_ROUNDS.format(self._telemetry.agent))
         spans.report_guard_events(self._span, self._telemetry, events)
         self._telemetry.backend.instruments.run_ended(
             self._telemetry.owner,

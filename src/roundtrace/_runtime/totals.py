@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from roundtrace._base.records import UNKNOWN_USAGE, ToolCost, Usage, total_usage
-from roundtrace._pricing import cost_of
+from roundtrace._pricing.costs import cost_of
 from roundtrace._telemetry import names
 from roundtrace._telemetry.metrics import RoundFigures
 
-from .round import Round
+from .round import Round, is_whole
 
 _USAGES_KEPT = 64  # Adding many at once is cheaper than adding each as it comes.
 _TOOLS_ON_THE_SPAN = 20
@@ -51,14 +51,14 @@ def usage_of(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> Usage:
 
 
 def cost_so_far(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> float | None:
-    running = (cost_of(round_.request, round_.peek()) for round_ in open_rounds)
+    running = (cost_of(round_.request, round_.peek()).dollars for round_ in open_rounds)
     return _sum([*(part.cost for part in parts), *running])
 
 
 def is_complete(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> bool:
     replies = ((round_.request, round_.peek()) for round_ in open_rounds)
     return not any(part.holes for part in parts) and all(
-        reply.complete and cost_of(request, reply) is not None for request, reply in replies
+        is_whole(cost_of(request, reply), reply) for request, reply in replies
     )
 
 

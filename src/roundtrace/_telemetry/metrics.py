@@ -96,6 +96,7 @@ class RoundFigures:
     cost_is_complete: bool
     seconds: float
     first_chunk_seconds: float | None
+    declined_in_text: bool = False
     by_tool: Sequence[tuple[str, float, float | None]] = ()
     """For each tool whose results are in the input: its label, their tokens and their cost."""
 
@@ -196,6 +197,8 @@ class Instruments:
                 _count_tokens(series, usage, figures.usage_details)
             else:
                 series.add(names.UNKNOWN_USAGE_ROUNDS, 1, ending)
+            if figures.declined_in_text:
+                series.add(names.DECLINES, 1)
             if figures.cost is not None:
                 series.add(names.COST, figures.cost)
             for tool, tokens, cost in figures.by_tool:
@@ -214,6 +217,14 @@ class Instruments:
         record[names.ROUND_SECONDS](figures.seconds, timed, context)
         record[names.ROUND_INPUT](usage.input_tokens or 0, sized, NO_EXEMPLAR)
         record[names.ROUND_OUTPUT](usage.output_tokens or 0, sized, NO_EXEMPLAR)
+
+    def other_call_ended(self, figures: RoundFigures, context: Context) -> None:
+        """For a call that is paid for but is no round, which must stay out of every rate."""
+        series = self._round_series(*figures.series)
+        with _lock:
+            _count_tokens(series, figures.usage, figures.usage_details)
+            if figures.cost is not None:
+                series.add(names.COST, figures.cost)
 
     def tool_ended(
         self,

@@ -69,6 +69,8 @@ ROUND_OUTCOME = "roundtrace.round.outcome"
 ROUND_TOOL_CALLS = "roundtrace.round.tool_calls"
 ROUND_REFUSAL_REASON = "roundtrace.round.refusal_reason"
 ROUND_COST = "roundtrace.round.cost_usd"
+ROUND_COST_IS_COMPLETE = "roundtrace.round.cost_is_complete"
+ROUND_DECLINED = "roundtrace.round.declined_in_text"
 ROUND_INPUT_TOKENS = "roundtrace.round.input_tokens"
 ROUND_OUTPUT_TOKENS = "roundtrace.round.output_tokens"
 ROUND_OMITTED_MESSAGES = "roundtrace.round.omitted_messages"
@@ -149,6 +151,7 @@ ROUNDS = Metric("roundtrace.rounds", "{round}", "Rounds, by outcome")
 UNKNOWN_USAGE_ROUNDS = Metric(
     "roundtrace.unknown_usage_rounds", "{round}", "Rounds for which no usage was reported"
 )
+DECLINES = Metric("roundtrace.declines_in_text", "{round}", "Answers that seem to decline")
 TOOL_CALLS = Metric("roundtrace.tool_calls", "{tool_call}", "Tool calls, by outcome")
 GUARD_EVENTS = Metric("roundtrace.guard.events", "{event}", "Guard decisions")
 COST = Metric("roundtrace.cost", "{USD}", "Estimated cost in US dollars")

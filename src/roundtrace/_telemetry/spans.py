@@ -23,6 +23,7 @@ from .metrics import RoundFigures, inference_labels
 Attributes = dict[str, Any]
 
 _LONGEST_LIST = 1000
+_MODEL_CALLS = ("chat", "generate_content", "text_completion", "embeddings")
 
 
 def start_span(
@@ -56,13 +57,20 @@ def seconds(started_at: int, ended_at: int) -> float:
 
 def request_attributes(request: Request, of_run: Attributes, index: int) -> Attributes:
     labels = inference_labels(request.operation, request.endpoint, request.model)
-    return {**of_run, **labels, names.ROUND_INDEX: index, **request.parameters}
+    attributes = {**of_run, **labels, **request.parameters}
+    if request.is_round:
+        attributes[names.ROUND_INDEX] = index
+    return attributes
 
 
 def reply_attributes(reply: Reply, figures: RoundFigures, tool_names: Sequence[str]) -> Attributes:
     attributes: Attributes = {names.ROUND_OUTCOME: figures.outcome}
     if figures.cost is not None:
         attributes[names.ROUND_COST] = figures.cost
+        if not figures.cost_is_complete:
+            attributes[names.ROUND_COST_IS_COMPLETE] = False
+    if figures.declined_in_text:
+        attributes[names.ROUND_DECLINED] = True
     if figures.first_chunk_seconds is not None:
         attributes[names.TIME_TO_FIRST_CHUNK] = figures.first_chunk_seconds
     if reply.id:
@@ -95,12 +103,12 @@ def reply_attributes(reply: Reply, figures: RoundFigures, tool_names: Sequence[s
 
 
 def parent_holds_usage(parent: Any, span: Any) -> bool:
-    """Pydantic AI puts a span with the usage around each call, and cannot be asked not to."""
-    scope = getattr(parent, "instrumentation_scope", None)
+    """Whether another library has put a span of its own around this model call.
+
+    By the conventions such a span has the usage, so ours must not have it too.
+    """
     return (
-        scope is not None
-        and scope.name == "pydantic-ai"
-        and (parent.attributes or {}).get(names.OPERATION) == "chat"
+        (getattr(parent, "attributes", None) or {}).get(names.OPERATION) in _MODEL_CALLS
         and parent.resource is getattr(span, "resource", None)  # Both come from one provider.
     )
 

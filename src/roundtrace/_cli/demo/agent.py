@@ -106,6 +106,10 @@ def refusing(request: dict[str, Any]) -> Turn:
     return Turn(refusal="I can't help with that.")
 
 
+def declining(request: dict[str, Any]) -> Turn:
+    return Turn("I'm sorry, but I can't help with that.")
+
+
 def overloaded(request: dict[str, Any]) -> Turn:
     return Turn(status=503)
 

@@ -21,7 +21,8 @@ _AGENTS = (("support", "gpt-4o"), ("research", "gpt-4o-mini"))
 _TENANTS = ("acme", "acme", "globex", "initech")
 # Each kind of trouble is rare enough that its own alert stays quiet.
 _MIX = {
-    agent.healthy: 92,
+    agent.healthy: 90,
+    agent.declining: 2,
     agent.endless: 3,
     agent.delegating: 2,
     agent.looping: 1,

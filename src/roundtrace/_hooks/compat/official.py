@@ -20,8 +20,8 @@ _SDKS = {
     "vertex_ai": ("google.genai", "google.genai.models"),
     "aws.bedrock": ("botocore", "botocore.client"),
 }
-# We do not record these calls. Only the name of the function that traces one tells it apart.
-_UNSEEN_BEDROCK_CALLS = ("invoke_model", "retrieve_and_generate")
+# We do not record this call. Only the name of the function that traces it tells it apart.
+_UNSEEN_BEDROCK_CALL = "retrieve_and_generate"
 
 
 def _is_recorded(provider: str) -> bool:
@@ -45,7 +45,7 @@ def patch(module: ModuleType) -> None:
                 is_ours = (
                     _is_recorded(provider)
                     and kwargs.get("operation_name") != "interactions.create"
-                    and not sys._getframe(1).f_code.co_name.endswith(_UNSEEN_BEDROCK_CALLS)
+                    and not sys._getframe(1).f_code.co_name.endswith(_UNSEEN_BEDROCK_CALL)
                 )
                 if frame and (frame.in_round or is_ours):
                     # This key is how those packages say that an outer one records the call.

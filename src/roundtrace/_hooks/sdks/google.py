@@ -5,7 +5,9 @@ from types import ModuleType
 from typing import Any
 
 from roundtrace._base.safety import report_fault
+from roundtrace._formats.base import Format
 from roundtrace._formats.google_generate import GENERATE
+from roundtrace._formats.usage_only import EMBEDDINGS
 from roundtrace._hooks.endpoints import endpoint_at
 from roundtrace._hooks.exchange import Exchange, begin
 from roundtrace._hooks.patching import replace_method
@@ -16,8 +18,11 @@ from roundtrace._runtime.run import RunState
 
 
 def patch(module: ModuleType) -> None:
-    whole = partial(_intercept, False), Exchange.finish_with
-    streamed = partial(_intercept, True), _follow_stream
+    whole = partial(_intercept, GENERATE, False), Exchange.finish_with
+    streamed = partial(_intercept, GENERATE, True), _follow_stream
+    embedding = partial(_intercept, EMBEDDINGS, False), Exchange.finish_with
+    replace_method(module, "Models._embed_content", sending(*embedding))
+    replace_method(module, "AsyncModels._embed_content", sending_async(*embedding))
     # A long reply that the SDK continues over several requests is one round.
     continues = hasattr(module.Models, "_generate_content_with_continuation")
     suffix = "_with_continuation" if continues else ""
@@ -30,7 +35,7 @@ def patch(module: ModuleType) -> None:
 
 
 def _intercept(
-    stream: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
+    format_: Format, stream: bool, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Outgoing:
     try:
         client = args[0]._api_client
@@ -39,7 +44,7 @@ def _intercept(
     except Exception as fault:
         report_fault("reading a request", fault)
         return args, kwargs, None
-    exchange, changes = begin(run, GENERATE, kwargs, endpoint, stream)
+    exchange, changes = begin(run, format_, kwargs, endpoint, stream)
     return args, kwargs | changes, exchange
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from roundtrace._base.records import Endpoint
 from roundtrace._formats.openai_chat import CHAT
 from roundtrace._formats.openai_responses import RESPONSES
+from roundtrace._formats.usage_only import COMPACTION, EMBEDDINGS, OTHER_TEXT
 from roundtrace._hooks.endpoints import endpoint_at
 from roundtrace._hooks.exchange import Exchange
 from roundtrace._runtime.run import RunState
@@ -21,11 +22,18 @@ class _Poll(Exchange):
 
 
 class _OpenAI(Sdk):
-    formats = {"/chat/completions": CHAT, "/responses": RESPONSES}  # noqa: RUF012
+    formats = {  # noqa: RUF012
+        "/chat/completions": CHAT,
+        "/responses": RESPONSES,
+        "/responses/compact": COMPACTION,
+        "/embeddings": EMBEDDINGS,
+        "/completions": OTHER_TEXT,
+    }
 
     def endpoint(self, client: Any) -> Endpoint:
         is_azure = any("Azure" in base.__name__ for base in type(client).__mro__)
-        return endpoint_at(str(client.base_url), "azure.ai.openai" if is_azure else "openai")
+        provider = "azure.ai.openai" if is_azure else "openai"
+        return endpoint_at(str(client.base_url), provider, client.default_query.get("api-version"))
 
     def resume(self, run: RunState, path: str, stream: bool) -> Exchange | None:
         reply_id = path.removeprefix("/responses/").removesuffix("/cancel")
