@@ -1,10 +1,11 @@
 PYTHON ?= python3
 STACK_DIR ?= $(HOME)/.cache/roundtrace-stack
+VIEWERS_DIR ?= $(HOME)/.cache/roundtrace-viewers
 
 BIN := .venv/bin
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test lint test-frameworks test-clients test-live test-oldest test-wheel stack-test dashboards bench endurance
+.PHONY: demo test lint test-frameworks test-clients test-live test-viewers test-oldest test-wheel stack-test dashboards bench endurance
 
 demo: .venv/demo.done
 	$(BIN)/roundtrace demo
@@ -31,6 +32,13 @@ test-oldest: .venv-oldest/oldest.done
 # A real model behind llama.cpp. Set LIVE_MODEL_URL to use one that is already running.
 test-live: .venv/test.done
 	$(BIN)/python -m pytest -q -rP tests/live
+
+# Phoenix listens for gRPC on every interface, so the tests get a network of their own.
+test-viewers: .venv/test.done $(VIEWERS_DIR)/phoenix/bin/pip $(VIEWERS_DIR)/mlflow/bin/pip
+	$(VIEWERS_DIR)/phoenix/bin/pip install --quiet arize-phoenix 'opentelemetry-sdk<1.46'
+	$(VIEWERS_DIR)/mlflow/bin/pip install --quiet mlflow
+	VIEWERS_DIR="$(VIEWERS_DIR)" unshare --net --map-root-user \
+		sh -c 'ip link set lo up && $(BIN)/python -m pytest -q tests/viewers'
 
 # The demo, from a built wheel, outside the checkout.
 test-wheel:

@@ -66,6 +66,9 @@ services:
       - --cluster.listen-address=
       - --web.external-url=http://localhost:9093
     ports: ["127.0.0.1:9093:9093"]
+    environment:
+      # Compose recreates a container when a variable changes, but not when a config's content does.
+      ALERT_WEBHOOK_URL: &webhook ${ALERT_WEBHOOK_URL:-http://host.docker.internal:5001/}
     configs:
       - source: webhook-url
         target: /etc/alertmanager/webhook-url
@@ -84,6 +87,8 @@ services:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/roundtrace/overview.json
+      # Otherwise the data sources update themselves at start, whatever the image's tag.
+      GF_PLUGINS_PREINSTALL_AUTO_UPDATE: "false"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
     ports: ["127.0.0.1:3000:3000"]
@@ -111,7 +116,7 @@ services:
 
 configs:
   webhook-url:
-    content: ${ALERT_WEBHOOK_URL:-http://host.docker.internal:5001/}
+    content: *webhook
 
 volumes:
   collector:

@@ -13,6 +13,7 @@ from panels import (
     bars,
     choice,
     count,
+    gauge,
     label_filter,
     lines,
     link,
@@ -43,6 +44,13 @@ ROUND_LIMITS = {"roundtrace.run.outcome": "round_limit"}
 OVER_BUDGET = {"roundtrace.run.outcome": "budget"}
 STUCK_RUNS = {"roundtrace.run.outcome": "stuck"}
 
+OTHER_DASHBOARDS = (
+    dashboard.DashboardLink("roundtrace")
+    .type(model.DashboardLinkType.DASHBOARDS)
+    .tags(["roundtrace"])
+    .keep_time(True)
+)
+
 
 def board(title, *, one_agent=False):
     filters = [
@@ -57,14 +65,13 @@ def board(title, *, one_agent=False):
         .label("Jaeger UI")
         .default_value("http://localhost:16686")
     )
-    others = dashboard.DashboardLink("roundtrace").type(model.DashboardLinkType.DASHBOARDS)
     return (
         dashboard.Dashboard(title)
         .uid(f"roundtrace-{title.split()[0].lower()}")
         .tags(["roundtrace"])
         .time("now-1h", "now")
         .refresh("30s")
-        .link(others.tags(["roundtrace"]).keep_time(True))
+        .link(OTHER_DASHBOARDS)
         .variables([*filters, jaeger_url])
     )
 
@@ -91,6 +98,13 @@ def overview():
             {"roundtrace.run.outcome": RUN_OUTCOME},
         ),
         quantiles("Rounds per run", "gen_ai_invoke_agent_inference_calls", "short"),
+        lines("Runs in progress", gauge("sum", "roundtrace_open_runs"), {}, "short"),
+        lines(
+            "Age of the oldest run in progress",
+            gauge("max", "roundtrace_oldest_run_age_seconds"),
+            {},
+            "s",
+        ).description("A line that only rises is a run that hangs."),
         quantiles("Run latency", "gen_ai_invoke_agent_duration_seconds", "s"),
         quantiles("Round latency", "gen_ai_client_inference_duration_seconds", "s", ON_MODEL),
         quantiles(
@@ -216,8 +230,7 @@ def runs():
     }
     opening = link(
         "Show its rounds",
-        "/d/roundtrace-runs?${__url_time_range}&${service:queryparam}&${agent:queryparam}"
-        "&${model:queryparam}&${show:queryparam}&var-trace=${__data.fields.traceID}",
+        "/d/roundtrace-trace?var-trace=${__data.fields.traceID}",
     )
     in_jaeger = link("Open in Jaeger", "${jaeger:raw}/trace/${__data.fields.traceID}", new_tab=True)
 
@@ -229,20 +242,29 @@ def runs():
             limit=50,
         )
         panel = table.Panel().title(title).datasource(JAEGER).with_target(search)
-        return panel.data_links([opening, in_jaeger]).span(12).height(10)
+        return panel.data_links([opening, in_jaeger]).span(12).height(18)
 
     return with_panels(
-        board("Runs", one_agent=True)
-        .with_variable(choice("show", shown))
-        .with_variable(dashboard.TextBoxVariable("trace").label("Trace id")),
+        board("Runs", one_agent=True).with_variable(choice("show", shown)),
         found("Recent runs", "$show"),
         found("Recent runs on $model", 'gen_ai.request.model="$model"'),
-        traces("Rounds of the chosen run", JaegerQuery(query="$trace")),
+    )
+
+
+def trace():
+    """Jaeger's data source fails without an id, so only a link with one leads here."""
+    return with_panels(
+        dashboard.Dashboard("One run")
+        .uid("roundtrace-trace")
+        .description("Open this from Runs, or paste a trace id.")
+        .link(OTHER_DASHBOARDS)
+        .with_variable(dashboard.TextBoxVariable("trace").label("Trace id")),
+        traces("Rounds", JaegerQuery(query="$trace")),
     )
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "grafana"
-    for make in overview, cost, guards, runs:
+    for make in overview, cost, guards, runs, trace:
         text = json.dumps(make().build(), cls=JSONEncoder, indent=1, sort_keys=True)
         (folder / f"{make.__name__}.json").write_text(text + "\n")

@@ -14,6 +14,7 @@ JAEGER = model.DataSourceRef("jaeger", "jaeger")
 
 # Every series keeps these, so that a click on it can name its traces.
 _WHO = ["service_name", "gen_ai_agent_name"]
+_FILTERS = ['service_name=~"$service"', 'gen_ai_agent_name=~"$agent"']
 _METRICS_BY_MODEL = (
     "roundtrace_rounds",
     "roundtrace_cost",
@@ -30,16 +31,20 @@ class Query(NamedTuple):
 
 def count(metric, *matchers, by=(), window="$__interval"):
     """What a counter gained in a window, exactly; `servers/rules.yaml` says why not increase()."""
-    filters = ['service_name=~"$service"', 'gen_ai_agent_name=~"$agent"', *matchers]
+    filters = [*_FILTERS, *matchers]
     if metric.startswith(_METRICS_BY_MODEL):
         filters.append('gen_ai_request_model=~"$model"')
     series = f"{metric}{{{','.join(filters)}}}"
     now, before = (
         f"last_over_time({series}[{window}])",
-        f"last_over_time({series}[1h] offset {window})",
+        f"last_over_time({series}[1d] offset {window})",
     )
     labels = [] if by is None else [*_WHO, *by]
     return Query(f"sum by ({', '.join(labels)}) (({now} - {before} >= 0) or {now})", labels)
+
+
+def gauge(aggregate, metric):
+    return Query(f"{aggregate} by ({', '.join(_WHO)}) ({metric}{{{','.join(_FILTERS)}}})", _WHO)
 
 
 def ratio(part, whole, *, by):
@@ -112,8 +117,8 @@ def bars(title, query, tags, unit="short"):
     return panel.stacking(stacked).fill_opacity(80).with_target(_target(query))
 
 
-def lines(title, query, tags):
-    return _graph(title, query, tags, "percentunit").with_target(_target(query))
+def lines(title, query, tags, unit="percentunit"):
+    return _graph(title, query, tags, unit).with_target(_target(query))
 
 
 def quantiles(title, histogram, unit, tags=None):

@@ -148,9 +148,9 @@ def test_the_tree_shows_names_as_text_and_nests_through_other_spans(captured):
     ):
         round_.finish(tool_calls=[roundtrace.ToolCall("\x1b[2Jwipe\n:smile:")])
     lines = screen.getvalue().splitlines()
-    assert [line.split("  ")[0] for line in lines[:2]] == ["outer", "└── [bold]inner"]
+    assert [line.split("  ")[0] for line in lines[:2]] == ["outer", "├── [bold]inner"]
     assert r"tool \x1b[2Jwipe\n:smile:" in lines[3]
-    assert len(lines) == 4
+    assert lines[5:] == [f"└── trace {run.trace_id}"]
 
 
 @pytest.mark.parametrize("start", ["roundtrace.setup()", "pass"], ids=["tree", "log line"])

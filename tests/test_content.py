@@ -14,6 +14,7 @@ from support.shared import needs_schemas, validate_content
 from support.wire import Turn, calling
 
 import roundtrace
+from roundtrace._telemetry import names
 
 INPUT, OMITTED = "gen_ai.input.messages", "roundtrace.round.omitted_messages"
 
@@ -115,11 +116,16 @@ def test_a_long_run_records_each_message_about_once_and_loses_none(name, model, 
     full = long_run(name, 20, model, clients, capture_content="full")
     conversation = []
     for short, whole in zip(brief.rounds, full.rounds, strict=True):
-        conversation = conversation[: short.attributes.get(OMITTED, 0)] + short.attributes[INPUT]
+        omitted, messages = short.attributes.get(OMITTED, 0), short.attributes[INPUT]
+        if omitted:
+            assert (
+                f"left out: {omitted} in earlier rounds" in messages.pop(0)["parts"][0]["content"]
+            )
+        conversation = conversation[:omitted] + messages
         assert conversation == whole.attributes[INPUT]
         assert OMITTED not in whole.attributes
     assert OMITTED not in brief.rounds[2].attributes
-    assert len(brief.rounds[-1].attributes[INPUT]) <= 3
+    assert len(brief.rounds[-1].attributes[INPUT][1:]) <= 3
 
 
 def test_a_message_edited_in_place_is_recorded_again(model, clients):
@@ -132,7 +138,7 @@ def test_a_message_edited_in_place_is_recorded_again(model, clients):
         "messages", 10, model, clients, clear_an_old_result, capture_content=True
     ).rounds[-1]
     assert last.attributes[OMITTED] == 4
-    assert last.attributes[INPUT][0]["parts"][0]["response"] == "[cleared]"
+    assert last.attributes[INPUT][1]["parts"][0]["response"] == "[cleared]"
 
 
 def test_side_calls_do_not_make_the_main_conversation_repeat(model, clients):
@@ -143,7 +149,7 @@ def test_side_calls_do_not_make_the_main_conversation_repeat(model, clients):
             return history
 
     captured = long_run("chat", 12, model, clients, summarise, capture_content=True)
-    assert len(captured.rounds[-1].attributes[INPUT]) == 2
+    assert len(captured.rounds[-1].attributes[INPUT][1:]) == 2
 
 
 @needs_schemas
@@ -161,7 +167,8 @@ def test_200_messages_and_50_tools_drop_no_attribute(model, clients, captured):
         "gpt-4o",
         100,
     )
-    assert len(attributes[INPUT]) + attributes["roundtrace.round.dropped_messages"] == 200
+    assert len(attributes[INPUT][1:]) + attributes["roundtrace.round.dropped_messages"] == 200
+    assert "too large" in attributes[INPUT][0]["parts"][0]["content"]
     assert attributes[INPUT][-1]["parts"][0]["content"].startswith("message 199")
     assert len(exported(captured)) < 300 * 1024
 
@@ -228,3 +235,77 @@ def test_reasoning_in_a_chunk_with_other_output_is_kept(beside, model, clients, 
         list(clients.get("openai").chat.completions.create(model="m", messages=[], stream=True))
     (message,) = captured.rounds[0].attributes["gen_ai.output.messages"]
     assert message["parts"][0] == {"type": "reasoning", "content": "12"}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", ONE_PER_API)
+def test_redact_sees_every_text(name, stream, model, clients, captured):
+    secret_run(name, stream, model, clients, capture_content=True, redact=scrub)
+    assert b"SECRET" not in exported(captured)
+    for kind in "prompt", "reply", "argument", "result", "exception":
+        assert f"#-{kind}".encode() in exported(captured)
+    assert "SECRET-prompt" in model.requests[1].text
+
+
+def scrub(text):
+    return text.replace("SECRET", "#").replace("4111111111111111", "#")
+
+
+def captured_result(result, **options):
+    with roundtrace.testing.capture() as captured, roundtrace.run("outer", **options):
+        search = roundtrace.tool(lambda: result, name="search")
+        roundtrace.agent(search, name="nested", capture_content=True)()
+    return captured.tools[0].attributes["gen_ai.tool.call.result"]
+
+
+def test_redact_is_inherited_and_comes_before_any_cut():
+    result = {"SECRET": [4111111111111111, 7], "long": "x " * 16382 + "SECRET" + "y" * 99}
+    kept = captured_result(result, redact=scrub)
+    assert (kept["#"], "SE" in kept["long"]) == (["#", 7], False)
+
+
+@pytest.mark.parametrize("redact", [lambda text: text.missing, lambda text: None])
+def test_if_redact_fails_the_content_is_left_out(redact, faults):
+    assert captured_result("SECRET", redact=redact) == {"value": "[left out: redact failed]"}
+    assert "SECRET" not in str(faults.take())
+
+
+def test_redact_covers_made_up_names_and_may_call_a_model(model, clients, captured):
+    def with_a_model(text):
+        clients.get("openai").embeddings.with_raw_response.create(model="m", input="a")
+        return scrub(text)
+
+    model.plays(calling("search(query='SECRET')"))
+    with roundtrace.run("private", capture_content=True, redact=with_a_model):
+        clients.run(make_loop(clients, "chat").ask([{"role": "user", "content": "Hi"}], True))
+    assert (b"SECRET" in exported(captured), len(captured.spans)) == (False, 3)
+
+
+@pytest.mark.parametrize("limit", [30, 100, 700, 4096])
+def test_content_stays_json_under_the_sdks_own_length_limit(limit, model, clients, monkeypatch):
+    monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", str(limit))
+    model.plays(Turn('"é\n' * 999, [("search", {"query": "q" * 9999})]), Turn("word " * 9999))
+    with roundtrace.testing.capture() as captured, roundtrace.run("cut", capture_content=True):
+        clients.run(make_loop(clients, "chat").run(lambda *_: "\x01" * 9999))
+    spans = captured._exporter.get_finished_spans()
+    texts = [span.attributes[n] for span in spans for n in names.CONTENT if n in span.attributes]
+    parsed = list(map(json.loads, texts))
+    assert len(parsed) >= 6
+    assert limit < 700 or all(parsed)
+
+
+def test_the_run_has_the_question_and_the_final_answer(model, clients, captured):
+    loop = make_loop(clients, "messages")
+    earlier = [loop.user("Hello."), {"role": "assistant", "content": "Hi."}, loop.user("Find it.")]
+    model.plays(calling(), Turn("Found."))
+    with (
+        roundtrace.run("private"),
+        roundtrace.defaults(capture_content=True),
+        roundtrace.run("outer"),
+    ):
+        clients.run(roundtrace.agent(loop.run)(lambda *_: "-", earlier))
+    private, *others = (span.attributes for span in captured.runs)
+    assert not {"input.value", "output.value", INPUT} & private.keys()
+    for run in others:
+        assert (run["input.value"], run["output.value"]) == ("Find it.", "Found.")
+        assert run["gen_ai.output.messages"][0]["finish_reason"] == "end_turn"

@@ -12,7 +12,7 @@ from support.receiver import run_program, run_python
 import roundtrace
 from roundtrace._base.records import GuardEventName
 from roundtrace._guards import allowance, repeats, wrap_up
-from roundtrace._telemetry import names
+from roundtrace._telemetry import names, viewers
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -26,7 +26,8 @@ def snippets(page):
     "page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name
 )
 def test_the_snippets_of_a_page_run(page, model):
-    done = run_program("\n".join(snippets(page)), env=provider_environment(model.url))
+    tests = "\n[test() for name, test in list(globals().items()) if name.startswith('test_')]"
+    done = run_program("\n".join(snippets(page)) + tests, env=provider_environment(model.url))
     assert page.name != "README.md" or (done.stdout, "answer  1 round" in done.stderr) == (
         "Done.\n",
         True,
@@ -50,7 +51,7 @@ def names_in_the_code():
         for value in constants
         if isinstance(value, str) and re.fullmatch(r"[\w.]+\.\w+", value)
     }
-    found |= {metric.name for metric in names.METRICS}
+    found |= {viewers.CACHE_WRITE_TOKENS, *(metric.name for metric in names.METRICS)}
     found |= {attribute for *_, attribute in names.MODALITY_PARTS.values()}
     source = "".join(path.read_text() for path in (PROJECT / "src").rglob("*.py"))
     found |= set(re.findall(r'"(gen_ai\.(?:request\.[\w.]+|output\.type))"', source))

@@ -116,7 +116,7 @@ def test_the_readers_take_anything(api):
                 reply = format_.reply(damaged)
             assert all(isinstance(call.name, str) for call in reply.tool_calls)
             assert isinstance(reply.error_code, str | None)
-            json.dumps(content.output_messages(reply.output()), ensure_ascii=False).encode()
+            (content.Capture().output_messages(reply.output(), reply.finish_reasons) or "").encode()
 
 
 CASES = {

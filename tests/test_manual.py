@@ -86,7 +86,11 @@ def test_any_content_is_captured_in_a_valid_shape(captured):
     (span,) = captured.rounds
     validate_content(span)
     assert span.attributes["gen_ai.output.messages"] == [
-        {"role": "assistant", "parts": [{"type": "text", "content": "the reply"}]}
+        {
+            "role": "assistant",
+            "parts": [{"type": "text", "content": "the reply"}],
+            "finish_reason": "stop",
+        }
     ]
     assert len(span.attributes["gen_ai.input.messages"]) == 4
 

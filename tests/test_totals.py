@@ -94,7 +94,9 @@ def test_attributes_and_labels_merge_by_key_and_are_inherited(model, ask, captur
     for name, points in captured.metrics.items():
         for point in points:
             assert "user.id" not in point.attributes
-            assert ("tenant" in point.attributes) == (point.count is None), name
+            assert ("tenant" in point.attributes) == (point.count is None and "_run" not in name), (
+                name
+            )
     assert captured.total("roundtrace.cost", {"tenant": "acme", "plan": "pro"}) == ROUND
 
 

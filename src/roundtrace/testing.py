@@ -1,5 +1,6 @@
 """Assert on what roundtrace records: enter `capture()`, run the agent, read plain data."""
 
+import difflib
 import gc
 import json
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,11 @@ from ._telemetry import names
 from ._telemetry.backend import backend_on
 
 __all__ = ["Captured", "Event", "Point", "Span", "capture"]
+
+_OUR_NAMES = {
+    *(name for name in vars(names).values() if isinstance(name, str)),
+    *(names.GUARD_PREFIX + detail for detail in ("kind", "level", "reason")),
+}
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,13 @@ def _span(span: ReadableSpan) -> Span:
     )
 
 
+def _require_known(kind: str, name: str, known: set[str]) -> None:
+    if name not in known:
+        closest = difflib.get_close_matches(name, known, 1)
+        hint = f"; did you mean {closest[0]!r}?" if closest else ""
+        raise ValueError(f"there is no {kind} {name!r}{hint}")
+
+
 class Captured:
     """What has been recorded so far. Spans are the finished ones, in the order they started."""
 
@@ -131,9 +144,17 @@ class Captured:
         }
 
     def total(self, metric: str, attributes: Mapping[str, Any] | None = None) -> float:
-        """The sum of a metric over the series that have these attributes."""
-        wanted = (attributes or {}).items()
-        return sum(p.value for p in self.metrics.get(metric, ()) if wanted <= p.attributes.items())
+        """The sum of a metric over the series that have these attributes.
+
+        Raises:
+            ValueError: If a name is misspelt, as a total of 0 would pass any check of a limit.
+        """
+        recorded, wanted = self.metrics, (attributes or {}).items()
+        _require_known("metric", metric, {*recorded, *(each.name for each in names.METRICS)})
+        points = recorded.get(metric, [])
+        for key, _ in wanted if points else ():
+            _require_known("attribute", key, _OUR_NAMES.union(*(p.attributes for p in points)))
+        return sum(point.value for point in points if wanted <= point.attributes.items())
 
 
 @contextmanager

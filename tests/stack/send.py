@@ -64,9 +64,22 @@ async def dear():
             round_.finish(usage=roundtrace.Usage(4_000_000, 0))  # $10
 
 
+def hang():
+    """A run that began an hour ago, in a process that is then killed."""
+    global _AGO  # noqa: PLW0603
+    _AGO = 3600 * 10**9
+    with roundtrace.run("support"):
+        _AGO = 0
+        assert roundtrace.flush(30)
+        print("{}", flush=True)
+        os._exit(0)
+
+
 async def main():
     for argument in sys.argv[1:]:
         kind, _, number = argument.partition("=")
+        if kind == "hanging":
+            hang()
         for serial in range(int(number)):
             totals["runs"] += 1 + (kind == "delegating")
             with suppress(openai.APIStatusError):

@@ -17,6 +17,10 @@ def test_alerts_fire_for_the_right_traffic_and_resolve(stack, send):
     for service, declining in ("soured", 1), ("strict", 10):
         send(earlier, service, healthy=20 - declining, declining=declining)
         send(stack.env, service, healthy=10, declining=10)
+    send(stack.env, "hung", hanging=1)
+    send(stack.env, "unlucky", refusing=1, healthy=1)
+    for minutes in "150", "90", "30":
+        send(stack.env | {"MINUTES_AGO": minutes}, "rarely-used", refusing=2)
     send(stack.env, "healthy", dear=2)
     send(stack.env, "spender", dear=3)
     send(stack.env, "surge", refusing=15, looping=4)  # a new process's first and only burst
@@ -25,7 +29,8 @@ def test_alerts_fire_for_the_right_traffic_and_resolve(stack, send):
 
     expected = {(MODEL, "surge"), (TOOL, "surge"), (REPEATS, "surge"), (MODEL, "short-lived")}
     expected |= {(STUCK, "circles"), ("SpendHigh", "spender"), ("DeclineRateRising", "soured")}
-    eventually(lambda: expected <= set(stack.notified("firing")), 180)
+    expected |= {("RunHanging", "hung"), (MODEL, "rarely-used")}
+    eventually(lambda: expected <= set(stack.notified("firing")), 240)
     # Every other service's traffic is older than these, so it has had its chance to fire.
     active = {
         (a["labels"]["alertname"], a["labels"]["service_name"])

@@ -62,12 +62,14 @@ ALERTS = {
         "0.50 repeat notices a run",
     ),
 }
-RULES = yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"][0]["rules"]
+RULES, QUIET_RULES = (
+    g["rules"] for g in yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"]
+)
 
 
 def test_every_alert_has_cases_and_a_runbook_section():
     alerts = {rule["alert"] for rule in RULES if "alert" in rule}
-    assert alerts == {*ALERTS, "SpendHigh", "DeclineRateRising"}
+    assert alerts == {*ALERTS, "SpendHigh", "DeclineRateRising", "RunHanging"}
     assert all(f"\n## {alert}\n" in (PROJECT / "docs/runbook.md").read_text() for alert in alerts)
 
 
@@ -125,10 +127,29 @@ def test_rule_under_promtool(alert, tmp_path):
         ),
         case("after a counter reset", lambda n: f"1000x19 {n}x20", half, floor, {"22m": firing}),
         case("after a pause in exports", lambda _: "1000 _x29 1000x9", half, floor, {"33m": []}),
-        case("below the traffic floor", lambda n: f"{n}x9", half, floor - 1, {"5m": []}),
+        case("after being frozen", lambda _: "1000 _x599 1000x9", half, floor, {"603m": []}),
+        case("below the traffic floor", lambda n: f"{n}x9", half - 1, floor - 1, {"5m": []}),
         case("at the threshold", lambda n: f"{n}x9", percent, 100, {"5m": []}),
         case("just above it", lambda n: f"{n}x9", percent + 1, 100, {"5m": just_above}),
     ]
+    for quiet in (rule for rule in QUIET_RULES if rule.get("alert") == alert):
+        description = f"Agent support of shop: {text.replace('50', '100')} in the last six hours."
+        all_bad = {
+            "exp_labels": WHO | culprit | bad[1] | quiet["labels"],
+            "exp_annotations": quiet["annotations"] | {"description": description},
+        }
+
+        def hourly(count):
+            """The count builds up over four hours, and then stays."""
+            return " ".join(f"{count * hour // 4}x59" for hour in (1, 2, 3, 4, 4, 4, 4, 4, 4))
+
+        cases += [
+            case(
+                "a few an hour, all bad", hourly, 8, 8, {"110m": [], "125m": [all_bad], "500m": []}
+            ),
+            case("one in two", hourly, 8, 16, {"200m": []}),
+            case("too few to tell", hourly, 4, 4, {"200m": []}),
+        ]
     check_under_promtool(cases, tmp_path)
 
 
@@ -164,6 +185,7 @@ def check_under_promtool(cases, tmp_path):
     tests = {
         "rule_files": [str(SHIPPED / "rules.yaml")],
         "evaluation_interval": "15s",
+        "group_eval_order": ["roundtrace", "roundtrace quiet agents"],
         "tests": cases,
     }
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
@@ -197,6 +219,10 @@ def test_the_compose_file():
     relay = receivers["otlp/relay"]["protocols"]["http"]["endpoint"].partition(":-")[2].rstrip("}")
     assert collector["TRACES_ENDPOINT"] == f"http://{relay}"
     assert collector["JAEGER_ENDPOINT"] == "http://jaeger:4318"
+    assert (
+        services["alertmanager"]["environment"]["ALERT_WEBHOOK_URL"]
+        == (json.loads(resolved)["configs"]["webhook-url"]["content"])
+    )
     grafana = services["grafana"]["environment"]
     assert grafana["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
     assert grafana["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"].endswith("/overview.json")

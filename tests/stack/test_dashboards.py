@@ -33,6 +33,7 @@ def sent(stack, send):
     }
     first = send(stack.env, "shop", healthy=4, looping=2, refusing=1, circling=1, declining=1)
     second = send(over_grpc, "shop", endless=2, refusing=2, overloaded=2, delegating=1)
+    send(stack.env, "shop", hanging=1)
     eventually(lambda: stack.value("roundtrace_runs_total") == 17 == len(stack.traces("shop")) + 1)
     return {name: first[name] + second[name] for name in first}
 
@@ -40,6 +41,14 @@ def sent(stack, send):
 def test_jaeger_has_the_run_with_its_rounds_tools_and_events(stack, sent):
     trace = stack.traces("shop", {"roundtrace.tool.outcome": "refused"})[0]
     spans = sorted(trace["spans"], key=lambda span: span["startTime"])
+    markers = [span for span in spans if "roundtrace.marker" in str(span["tags"])]
+    assert {(span["operationName"], span["duration"]) for span in markers} == {
+        ("repeat notice: fetch_order", 0),
+        ("repeat escalated: fetch_order", 0),
+        ("tool refused: fetch_order (repeated_failure)", 0),
+        ("warning: 3 of 8 tool rounds left", 0),
+    }
+    spans = [span for span in spans if span not in markers]
     assert [span["operationName"] for span in spans] == [
         "invoke_agent support",
         *["chat gpt-4o", "execute_tool fetch_order"] * 5,
@@ -170,9 +179,9 @@ def test_the_runs_dashboard_finds_runs_and_opens_one(stack, sent):
 
 
 def test_each_rule_has_data(stack, sent, send):
-    (group,) = yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"]
+    group, _ = yaml.safe_load((SHIPPED / "rules.yaml").read_text())["groups"]
     eventually(lambda: stack.value("roundtrace:rounds:count10m") == sent["rounds"])
-    send(stack.env | {"MINUTES_AGO": "120"}, "shop", healthy=20, declining=1)
+    send(stack.env | {"MINUTES_AGO": "120"}, "shop", healthy=40, declining=1)
     for rule in group["rules"]:
         # With its thresholds at 0, an alert's query must find this little traffic.
         query = rule.get("record") or re.sub(r"scalar\([\w:]+\)", "0", rule["expr"])

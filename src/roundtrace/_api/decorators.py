@@ -10,7 +10,7 @@ from roundtrace._runtime.activity import Activity
 from roundtrace._runtime.context import defaults_here
 
 from .eager import with_eager_keywords
-from .run import Run
+from .run import Run, prepare_off_loop
 from .tool import Tool
 from .wrapping import wrap
 
@@ -68,6 +68,7 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
         capture_content: True records prompts, replies, arguments, results and error messages.
             "full" also repeats the whole conversation on every round. It is off by default,
             unless the standard variable turns it on.
+        redact: Given each captured text, gives what to record in its place. Nested runs inherit it.
         stream_usage: A Chat Completions stream is asked for its usage, with the extra chunk
             hidden, on servers known to accept that. True asks on any server, and False on none.
         declined: Given an answer's first 300 characters, says whether the model declines. It takes
@@ -91,7 +92,7 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
 
     def wrap_named(function: Callable[..., Any], own_name: str) -> Any:
         named: Options = {"name": own_name, **given}
-        wrapper = wrap(function, lambda _, kwargs: _AgentCall(named, kwargs))
+        wrapper = wrap(function, lambda _, kwargs: _AgentCall(named, kwargs), prepare_off_loop)
         return with_eager_keywords(wrapper, _defaults_as_keywords)
 
     return partial(_decorate, wrap_named) if function is None else _decorate(wrap_named, function)

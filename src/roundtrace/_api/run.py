@@ -8,9 +8,11 @@ from typing import Any, Self, TypeVar, Unpack
 from opentelemetry import trace
 
 from roundtrace import _hooks
+from roundtrace._base.background import Preparation
 from roundtrace._base.options import Options, RunOptions, checked, merged
 from roundtrace._base.records import ToolCost, ToolResult, Usage
 from roundtrace._base.safety import contained
+from roundtrace._export.router import router
 from roundtrace._runtime import context, totals
 from roundtrace._runtime.defaults import Defaults, applied, for_a_run, inside_a_run
 from roundtrace._runtime.run import RunState
@@ -18,6 +20,20 @@ from roundtrace._runtime.run import RunState
 from .manual import ManualRound, manual_request
 
 _Message = TypeVar("_Message")
+
+
+def _prepare() -> None:
+    _hooks.install()
+    router.import_what_they_need()
+
+
+_first_run = Preparation("preparing the first run", _prepare)
+
+
+async def prepare_off_loop() -> None:
+    """Before an async run starts, so that the imports for our providers do not stall the loop."""
+    if not _first_run.is_done and router.needs_providers_of_our_own():
+        await _first_run.wait_off_loop()
 
 
 class Run:
@@ -71,6 +87,7 @@ class Run:
         self._state.end(error)
 
     async def __aenter__(self) -> Self:
+        await prepare_off_loop()
         return self.__enter__()
 
     async def __aexit__(
@@ -204,6 +221,7 @@ def run(name: str | None = None, **options: Unpack[RunOptions]) -> Run:
         answer_tools: The tools through which the model gives its final answer.
         single_turn: True if the history ends with the run. Claude's signed thinking needs to know.
         capture_content: True records prompts, replies, arguments and results. See `agent`.
+        redact: Given each captured text, gives what to record in its place. Nested runs inherit it.
         stream_usage: A Chat Completions stream is asked for its usage, with the extra chunk
             hidden, on servers known to accept that. True asks on any server, and False on none.
         declined: Given an answer's first 300 characters, says whether the model declines. It takes

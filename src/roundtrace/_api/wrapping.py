@@ -16,15 +16,17 @@ from roundtrace._runtime.activity import Activity
 
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Activity | Refusal | None]
 """Given a call's arguments: its activity, None to call it untraced, or what to give instead."""
+Prepare = Callable[[], Awaitable[None]] | None
+"""Awaited before an async function begins."""
 
 
-def wrap(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+def wrap(function: Callable[..., Any], begin: Begin, prepare: Prepare = None) -> Callable[..., Any]:
     if inspect.isasyncgenfunction(function):
-        wrapper = _async_generator_wrapper(function, begin)
+        wrapper = _async_generator_wrapper(function, begin, prepare)
     elif inspect.isgeneratorfunction(function):
         wrapper = _generator_wrapper(function, begin)
     elif inspect.iscoroutinefunction(function):
-        wrapper = _coroutine_wrapper(function, begin)
+        wrapper = _coroutine_wrapper(function, begin, prepare)
     else:
         wrapper = _plain_wrapper(function, begin)
     return functools.wraps(function)(wrapper)
@@ -50,8 +52,12 @@ async def _give_when_awaited(refusal: Refusal) -> Any:
     return refusal.give()
 
 
-def _coroutine_wrapper(function: Callable[..., Awaitable[Any]], begin: Begin) -> Callable[..., Any]:
+def _coroutine_wrapper(
+    function: Callable[..., Awaitable[Any]], begin: Begin, prepare: Prepare = None
+) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if prepare:
+            await prepare()
         activity = begin(args, kwargs)
         if not isinstance(activity, Activity):
             return activity.give() if activity else await function(*args, **kwargs)
@@ -91,8 +97,12 @@ def _generator_wrapper(function: Callable[..., Any], begin: Begin) -> Callable[.
     return wrapper
 
 
-def _async_generator_wrapper(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+def _async_generator_wrapper(
+    function: Callable[..., Any], begin: Begin, prepare: Prepare = None
+) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        if prepare:
+            await prepare()
         activity = begin(args, kwargs) or _Untraced()
         if isinstance(activity, Refusal):
             activity.give()
@@ -169,7 +179,7 @@ def _deferred_field(result: Any) -> str | None:
 
 def _follower(activity: Activity, work: Any) -> Any:
     """A coroutine, generator or function like `work`, which does it as part of the activity."""
-    wrappers = {
+    wrappers: dict[type, Callable[..., Any]] = {
         CoroutineType: _coroutine_wrapper,
         GeneratorType: _generator_wrapper,
         AsyncGeneratorType: _async_generator_wrapper,

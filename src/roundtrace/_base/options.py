@@ -24,7 +24,8 @@ from .records import RoundInfo
 Listener = Callable[[RoundInfo], object]
 """A plain (not async) function that is told of a round. Its result is ignored."""
 
-INHERITED = ("attributes", "labels")
+MERGED_BY_KEY = ("attributes", "labels")
+INHERITED = (*MERGED_BY_KEY, "redact")
 """The options that a run hands down to the runs that are nested in it."""
 
 _Value = TypeVar("_Value")
@@ -168,6 +169,7 @@ class RunOptions(TypedDict, total=False):
     answer_tools: Annotated[Collection[str] | None, tool_names]
     single_turn: Annotated[bool | None, require_flag]
     capture_content: Annotated[bool | Literal["full"] | None, require_content_setting]
+    redact: Annotated[Callable[[str], str] | None, require_plain_function]
     stream_usage: Annotated[bool | None, require_flag]
     declined: Annotated[Callable[[str], bool] | bool | None, require_check_or_flag]
     conversation_id: Annotated[str | None, require_text]
@@ -206,7 +208,7 @@ def merged(outer: Mapping[str, Any], own: Mapping[str, Any]) -> Options:
             options[option] = min(outer[option], own[option])
         elif option == "budget":
             options[option] = tightest(outer[option], own[option])
-        elif option in INHERITED:
+        elif option in MERGED_BY_KEY:
             options[option] = {**outer[option], **own[option]}
         elif isinstance(own[option], _Mergeable):
             options[option] = own[option]._over(outer[option])

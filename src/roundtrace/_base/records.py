@@ -87,6 +87,9 @@ _counts_of = attrgetter(*Usage.__match_args__)
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
     """A count is unknown only if it is unknown in all of them."""
+    usages = [usage for usage in usages if usage is not UNKNOWN_USAGE]
+    if len(usages) < 2:
+        return usages[0] if usages else UNKNOWN_USAGE
     columns = zip(*map(_counts_of, usages), strict=True)
     return Usage(*[None if c.count(None) == len(c) else sum(filter(None, c)) for c in columns])
 

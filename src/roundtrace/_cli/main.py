@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 from roundtrace._api.setup import flush, setup
 from roundtrace._base.version import VERSION
@@ -23,14 +24,28 @@ def _share(value: str) -> float:
     return share
 
 
-def _seconds(value: str) -> float:
+def _above_zero(kind: type[float], what: str, value: str) -> float:
     try:
-        seconds = float(value)
+        number = kind(value.removeprefix("$"))
     except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{value!r} is not a number of seconds above 0")
-    return seconds
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise argparse.ArgumentTypeError(f"{value!r} is not {what} above 0")
+    return number
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--content", action="store_true", help="record prompts, replies, arguments and results")
+    rounds = partial(_above_zero, int, "a whole number")
+    add("--max-tool-rounds", type=rounds, metavar="N", help="then have the model answer")
+    add("--repeats", action="store_true", help="point out repeated calls, and end a stuck loop")
+    dollars = partial(_above_zero, float, "a number of dollars")
+    add("--max-cost", type=dollars, metavar="USD", help="a budget, which ends in an answer")
+    add("--name", help="of the run (default: the program's)")
+    add("--console", action="store_true", help="print the run even if it is exported")
+    add("-m", dest="module", action="store_true", help="the program is a module, as in python -m")
+    add("program", nargs=argparse.REMAINDER, help="a script or a module, and its arguments")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,7 +59,10 @@ def _parser() -> argparse.ArgumentParser:
         "--traffic", action="store_true", help="send a mix of runs to the OTLP endpoint"
     )
     demo.add_argument(
-        "--duration", type=_seconds, metavar="SECONDS", help="of the traffic (default: 300)"
+        "--duration",
+        type=partial(_above_zero, float, "a number of seconds"),
+        metavar="SECONDS",
+        help="of the traffic (default: 300)",
     )
     demo.add_argument(
         "--refusal-rate",
@@ -52,6 +70,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SHARE",
         help="of its rounds that the model refuses (default: 0.01)",
     )
+    usage = "roundtrace run [options] (script.py | -m module) [arguments]"
+    _add_run(commands.add_parser("run", help="trace an unedited program as one run", usage=usage))
     commands.add_parser("doctor", help="check the endpoint and the installed SDKs")
     return parser
 
@@ -90,8 +110,27 @@ def _demo(arguments: argparse.Namespace) -> str | None:
     return None
 
 
+def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from .script import run_script
+
+    if arguments.program[:1] == ["--"]:
+        del arguments.program[0]
+    if not arguments.program:
+        parser.error("run needs a script, or -m and a module")
+    if not (arguments.module or os.path.exists(arguments.program[0])):
+        parser.error(f"there is no script {arguments.program[0]!r}; give it without `python`")
+    try:
+        destination("traces"), destination("metrics")
+    except ValueError as error:
+        parser.error(str(error))
+    return run_script(arguments)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command == "run":
+        return _run(parser, arguments)
     try:
         if arguments.command == "doctor":
             from .doctor import doctor

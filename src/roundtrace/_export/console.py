@@ -1,198 +1,182 @@
-"""Prints each finished run as a tree."""
+"""Prints each run as a tree: a quick run when it ends, and a slow one as it goes."""
 
-import json
+import os
 import threading
-from collections.abc import Iterable
-from itertools import islice
-from typing import Any
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from rich.console import Console
 from rich.text import Text
-from rich.tree import Tree
 
 from roundtrace._base.safety import LOCKING_MODULES, contained, is_broken_pipe
 from roundtrace._telemetry import names
 
-_OUTCOME_STYLES = {
-    "completed": "green",
-    "answer": "green",
-    "ok": "green",
-    "tool_calls": "cyan",
-    "error": "bold red",
-    "refusal": "bold magenta",
-    "refused": "bold magenta",
-    "declined_in_text": "magenta",
-    "stuck": "bold yellow",
-    "budget": "bold yellow",
-}
-_OUTCOME_WORDS = {"refusal": "model refusal", "refused": "tool refusal"}
-_TOOL_COSTS_SHOWN = 3
+from . import lines
+
+SLOW_SECONDS = 2.0
+MOST_WAITING = 200
+"""A run is slow after this long, or once this many of its spans wait to be printed."""
 
 LOCKING_MODULES.append(__name__)
 
 
-def _plain(value: object) -> str:
-    """Names come from the model, and must not drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+@dataclass(slots=True)
+class _Branch:
+    """A line, and those below it. It keeps nothing of its span, whose content may be large."""
+
+    line: Text
+    started_at: int = 0
+    is_tool: bool = False
+    asks_for_tools: bool = False
+    below: list["_Branch"] = field(default_factory=list)
 
 
-def _duration(span: ReadableSpan) -> str:
-    seconds = ((span.end_time or 0) - (span.start_time or 0)) / 1e9
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+@dataclass(slots=True, eq=False)
+class _Open:
+    """A span of ours that has not ended."""
+
+    agent: str
+    trace_id: int
+    parent: "_Open | None"
+    ended_below: list[_Branch] = field(default_factory=list)
+    began: float = field(default_factory=time.monotonic)
+    waiting: int = 0
+    is_slow: bool = False
+    has_ended: bool = False
+
+    @property
+    def root(self) -> "_Open":
+        return self.parent.root if self.parent else self
 
 
-def _tokens(input_tokens: Any, output_tokens: Any) -> str:
-    if input_tokens is None and output_tokens is None:
-        return "usage unknown"
-    given = [f"{count:,}" if count is not None else "?" for count in (input_tokens, output_tokens)]
-    return f"{given[0]} in, {given[1]} out"
+def _arranged(branches: list[_Branch]) -> list[_Branch]:
+    """In the order of their starts. A tool call reads best under the round that asked for it."""
+    arranged: list[_Branch] = []
+    below_the_asker = arranged
+    for branch in sorted(branches, key=lambda branch: branch.started_at):
+        (below_the_asker if branch.is_tool else arranged).append(branch)
+        if branch.asks_for_tools:
+            below_the_asker = branch.below
+    return arranged
 
 
-def _cost(dollars: Any, is_complete: Any = True) -> str:
-    if dollars is None:
-        return ""
-    amount = f"${dollars:.4f}" if dollars >= 0.001 or not dollars else f"${dollars:.6f}"
-    return amount if is_complete else f"at least {amount}"
+def _drawn(branches: list[_Branch], indent: str = "", *, goes_on: bool = False) -> Iterator[Text]:
+    for branch in branches:
+        is_last = branch is branches[-1] and not goes_on
+        line = branch.line
+        guide = (indent + ("└── " if is_last else "├── "), "dim")
+        yield Text.assemble(guide, line, no_wrap=line.no_wrap, overflow=line.overflow)
+        yield from _drawn(branch.below, indent + ("    " if is_last else "│   "))
 
 
-def _line(title: Text, facts: Iterable[str], outcome: Any, cause: Any = None) -> Text:
-    line = Text.assemble(title, *((f"  {_plain(fact)}", "dim") for fact in facts if fact))
-    if outcome != "unknown":
-        word = _OUTCOME_WORDS.get(outcome, str(outcome).replace("_", " "))
-        suffix = f" ({_plain(cause)})" if cause else ""
-        line.append(f"  {word}{suffix}", _OUTCOME_STYLES.get(outcome, "yellow"))
-    return line
-
-
-def _describe(span: ReadableSpan) -> Text:
-    get: Any = (span.attributes or {}).get
-    if get(names.RUN_OUTCOME):
-        rounds = get(names.RUN_ROUNDS)
-        tokens = get(names.RUN_TOTAL_INPUT_TOKENS), get(names.RUN_TOTAL_OUTPUT_TOKENS)
-        has_nested = tokens != (get(names.RUN_INPUT_TOKENS), get(names.RUN_OUTPUT_TOKENS))
-        facts = [
-            f"{rounds} round{'' if rounds == 1 else 's'}",
-            _duration(span),
-            _tokens(*tokens) if rounds or has_nested else "",
-            _cost(get(names.RUN_TOTAL_COST), get(names.RUN_COST_IS_COMPLETE)),
-            "with nested runs" if has_nested else "",
-        ]
-        title = Text(_plain(get(names.AGENT)), "bold")
-        return _line(title, facts, get(names.RUN_OUTCOME), get(names.ERROR_TYPE))
-    if get(names.TOOL_OUTCOME) is None:
-        model = get(names.REQUEST_MODEL) or get(names.RESPONSE_MODEL) or get(names.PROVIDER)
-        facts = [
-            _duration(span),
-            _tokens(
-                get(names.INPUT_TOKENS, get(names.ROUND_INPUT_TOKENS)),
-                get(names.OUTPUT_TOKENS, get(names.ROUND_OUTPUT_TOKENS)),
-            ),
-            _cost(get(names.ROUND_COST), get(names.ROUND_COST_IS_COMPLETE, True)),
-        ]
-        cause = get(names.ROUND_REFUSAL_REASON) or get(names.ERROR_TYPE)
-        index = get(names.ROUND_INDEX)
-        title = Text(
-            _plain(f"{get(names.OPERATION) if index is None else f'round {index}'}  {model}")
-        )
-        outcome = "declined_in_text" if get(names.ROUND_DECLINED) else get(names.ROUND_OUTCOME)
-        return _line(title, facts, outcome or ("error" if cause else "unknown"), cause)
-    repeats = get(names.TOOL_REPEAT_COUNT, 1)
-    facts = [
-        f"at most {_duration(span)}" if get(names.TOOL_INFERRED) else _duration(span),
-        f"same call x{repeats}" if repeats > 1 else "",
-    ]
-    title = Text(f"tool {_plain(get(names.TOOL_NAME))}", "blue")
-    return _line(title, facts, get(names.TOOL_OUTCOME), get(names.ERROR_TYPE))
-
-
-def _describe_event(event: Event) -> Text:
-    details = dict(event.attributes or {})
-    applied = details.pop(names.GUARD_APPLIED)
-    pairs = [
-        f"{key.rpartition('.')[2].replace('name', 'tool')}={value}"
-        for key, value in details.items()
-    ]
-    words = event.name.removeprefix(names.EVENT_PREFIX).replace("_", " ")
-    line = f"! {words}{'' if applied else ' (not applied)'}  {' '.join(pairs)}"
-    return Text(_plain(line), "yellow")
-
-
-def _describe_tool_costs(as_json: Any) -> Text:
-    shares = (
-        f"{tool} {share['input_tokens']:,} in {_cost(share['cost_usd'])}".strip()
-        for tool, share in islice(json.loads(as_json).items(), _TOOL_COSTS_SHOWN)
+def _is_shown(span: ReadableSpan) -> bool:
+    """A marker only repeats what the tree shows anyway."""
+    scope = span.instrumentation_scope
+    return (
+        scope is not None
+        and scope.name == names.SCOPE
+        and names.MARKER not in (span.attributes or {})
     )
-    return Text(_plain(f"estimated by tool: {', '.join(shares)}"), "dim")
-
-
-def _span_id(span: ReadableSpan) -> int:
-    return span.context.span_id if span.context else 0
-
-
-def _is_ours(span: ReadableSpan) -> bool:
-    return span.instrumentation_scope is not None and span.instrumentation_scope.name == names.SCOPE
 
 
 class TreePrinter(SpanProcessor):
-    """Gathers the spans of a run, and prints them when the outermost one ends."""
+    """Gathers the spans of each outermost run, and prints them."""
 
     def __init__(self, console: Console) -> None:
         self.console = console
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
         self._lock = threading.RLock()
-        self._nearest_ours: dict[int, int] = {}
+        self._open: dict[int, _Open] = {}
+        self._nearest_ours: dict[int, _Open] = {}
         """For each open span inside a run: the nearest span of ours, itself included."""
-        self._parents: dict[int, int] = {}
-        self._children: dict[int, list[tuple[ReadableSpan, Tree]]] = {}
+        self._printed_last: _Open | None = None
+        self._is_watching = False
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        own_id = _span_id(span)
-        with self._lock:
+        own = span.get_span_context()
+        with contained("printing a run"), self._lock:
             above = self._nearest_ours.get(span.parent.span_id) if span.parent else None
-            if _is_ours(span):
-                self._nearest_ours[own_id], self._children[own_id] = own_id, []
-                if above:
-                    self._parents[own_id] = above
-            elif above:
-                self._nearest_ours[own_id] = above
+            if _is_shown(span):
+                agent = lines.plain((span.attributes or {}).get(names.AGENT))
+                above = self._open[own.span_id] = _Open(agent, own.trace_id, above)
+            if above:
+                self._nearest_ours[own.span_id] = above
 
     def on_end(self, span: ReadableSpan) -> None:
-        own_id = _span_id(span)
+        own_id = span.context.span_id if span.context else 0
         with contained("printing a run"), self._lock:
             self._nearest_ours.pop(own_id, None)
-            if own_id not in self._children:
+            if (own := self._open.pop(own_id, None)) is None:
                 return
-            tree = self._tree(span, self._children.pop(own_id))
-            siblings = self._children.get(self._parents.pop(own_id, 0))
-            if siblings is None:
-                if by_tool := (span.attributes or {}).get(names.RUN_COST_BY_TOOL):
-                    tree.add(_describe_tool_costs(by_tool))
-                self._print(tree)
-            else:
-                siblings.append((span, tree))
+            attributes, own.has_ended = span.attributes or {}, True
+            branch = _Branch(
+                lines.describe(span),
+                span.start_time or 0,
+                names.TOOL_NAME in attributes,
+                names.ROUND_TOOL_CALLS in attributes,
+                list(map(_Branch, lines.details(span))) + _arranged(own.ended_below),
+            )
+            own.ended_below = []
+            if own.parent is None:
+                self._end_run(own, branch, span)
+                return
+            root = own.root
+            own.parent.ended_below.append(branch)
+            root.waiting += 1
+            # Work that outlives its parent has no tree left to wait for.
+            if root.is_slow or root.waiting >= MOST_WAITING or own.parent.has_ended:
+                self._print_so_far(root, own.parent)
+            elif not self._is_watching:
+                self._is_watching = True
+                threading.Thread(target=self._watch, name="roundtrace-tree", daemon=True).start()
 
-    def _print(self, tree: Tree) -> None:
+    def _end_run(self, run: _Open, branch: _Branch, span: ReadableSpan) -> None:
+        below = branch.below + list(map(_Branch, lines.closing_lines(span)))
+        if run.is_slow:
+            self._print(run, _drawn([*below, _Branch(branch.line)]))
+        else:
+            self._print(None, iter([branch.line, *_drawn(below)]))
+
+    def _watch(self) -> None:
+        """A run that hangs ends no span, so only the clock can show that it is slow."""
+        while self._is_watching:
+            time.sleep(SLOW_SECONDS / 8)
+            with contained("printing a run"), self._lock:
+                waiting = [s for s in self._open.values() if s.waiting and not s.is_slow]
+                self._is_watching = bool(waiting)
+                for root in waiting:
+                    if time.monotonic() - root.began > SLOW_SECONDS:
+                        self._print_so_far(root, root)
+
+    def _print_so_far(self, root: _Open, parent: _Open) -> None:
+        others = [] if root.is_slow else [s for s in self._open.values() if s.root is root]
+        root.is_slow = True
+        for span in *others, parent:
+            branches, span.ended_below = _arranged(span.ended_below), []
+            for branch in branches if span.agent != root.agent else ():
+                branch.line = Text.assemble((f"{span.agent}  ", "bold"), branch.line)
+            if branches:
+                self._print(root, _drawn(branches, "" if span is root else "│   ", goes_on=True))
+
+    def _print(self, slow_run: _Open | None, texts: Iterator[Text]) -> None:
+        """The lines of slow runs come in turns, so each turn says whose it is."""
+        heading = []
+        if slow_run and slow_run is not self._printed_last:
+            running = f"  running, in trace {slow_run.trace_id:032x}"
+            heading = [Text.assemble((slow_run.agent, "bold"), (running, "dim"))]
+        self._printed_last = slow_run
         try:
             if not is_broken_pipe(self.console.file):
-                self.console.print(tree)
+                with self.console:  # The lines leave in one write.
+                    for text in *heading, *texts:
+                        self.console.print(text, no_wrap=text.no_wrap, overflow=text.overflow)
         except (OSError, ValueError):  # The stream is closed.
             self.console.quiet = True
-
-    def _tree(self, span: ReadableSpan, children: list[tuple[ReadableSpan, Tree]]) -> Tree:
-        tree = Tree(_describe(span), guide_style="dim")
-        events = [
-            Tree(_describe_event(e)) for e in span.events if e.name.startswith(names.EVENT_PREFIX)
-        ]
-        asker = tree
-        for child, branch in sorted(children, key=lambda pair: pair[0].start_time or 0):
-            attributes = child.attributes or {}
-            # A tool call reads best under the round that asked for it.
-            (asker if names.TOOL_NAME in attributes else tree).children.append(branch)
-            if names.ROUND_TOOL_CALLS in attributes:
-                asker = branch
-        tree.children += events
-        return tree
 
 
 class _GuestConsole(Console):
@@ -203,3 +187,5 @@ class _GuestConsole(Console):
 
 # It prints to standard error, so that a program's own output stays as it is.
 printer = TreePrinter(_GuestConsole(stderr=True, highlight=False))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=printer.start_afresh)

@@ -106,15 +106,22 @@ def _acceptance(response: Any) -> Answer:
     return Answer("the endpoint rejected them", rejected) if rejected > 0 else Answer()
 
 
+def exporter_class(signal: Signal, to: Destination) -> Any:
+    """This makes all the slow imports that a `Sender` needs."""
+    module, name = _EXPORTERS[signal]
+    transport = to.protocol.partition("/")[0]
+    importlib.import_module("grpc" if transport == "grpc" else "requests")
+    package = f"opentelemetry.exporter.otlp.proto.{transport}"
+    return getattr(importlib.import_module(f"{package}.{module}"), name)
+
+
 class Sender:
     """One signal's exporter. Only one thread at a time may call `send`."""
 
     def __init__(self, signal: Signal, to: Destination) -> None:
         self._response_type: Any = _RESPONSES[signal]
         self._answer = Answer()
-        module, name = _EXPORTERS[signal]
-        package = f"opentelemetry.exporter.otlp.proto.{to.protocol.partition('/')[0]}"
-        kind = getattr(importlib.import_module(f"{package}.{module}"), name)
+        kind = exporter_class(signal, to)
         with _muting(_HEADER_LOG):
             headers = _headers(signal, to)
             if to.protocol == "grpc":

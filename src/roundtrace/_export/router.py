@@ -6,8 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from opentelemetry import metrics, trace
 
@@ -90,7 +90,7 @@ class _Router:
     """Knows where each new run's telemetry goes, and flushes it when the process ends."""
 
     def __init__(self) -> None:
-        self.before_exit: list[Callable[[], None]] = []
+        self.before_exit: list[Callable[[], object]] = []
         self._setup = Setup()
         self._override: Backend | None = None
         self._consoles_added: set[object] = set()
@@ -120,6 +120,19 @@ class _Router:
                 if chosen is None or chosen[0] != basis:
                     chosen = self._chosen = basis, self._choose_or_nothing(*providers)
         return chosen[1]
+
+    def needs_providers_of_our_own(self) -> bool:
+        """Whether the next run will build them, which takes a tenth of a second of imports."""
+        is_first = self._chosen is None and self._override is None
+        return is_first and endpoint_is_set() and None in application_providers()
+
+    def import_what_they_need(self) -> None:
+        with suppress(ValueError):  # A bad setting is reported when they are built.
+            from . import otlp, pipeline, sigterm  # noqa: F401
+
+            for signal in get_args(Signal):
+                if to := destination(signal):
+                    otlp.exporter_class(signal, to)
 
     def _choose_or_nothing(
         self, traces: trace.TracerProvider | None, meters: metrics.MeterProvider | None

@@ -337,6 +337,7 @@ class _MessagesFold(Fold):
         self._message.update(
             {k: v for k in ("id", "model", "stop_reason") if (v := message.get(k))}
         )
+        self.usage_changes += 1
         # Counts are cumulative: a later one replaces an earlier one.
         self._usage.update({k: v for k, v in view(usage).items() if v is not None})
 

@@ -227,6 +227,8 @@ class Fold(ABC):
         self.keep_text = keep_text
         self.text_wanted = sys.maxsize if keep_text else OPENING_CHARACTERS
         """How many more characters of the answer's own text are to be kept."""
+        self.usage_changes = 0
+        """How many chunks have brought usage. Until this changes, the usage need not be read."""
         self.has_output = False
         self.finished = False
         """The model has stopped, though usage and the like may follow."""

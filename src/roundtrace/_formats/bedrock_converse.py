@@ -286,6 +286,7 @@ class _ConverseFold(Fold):
             self._body["stopReason"] = view(event["messageStop"]).get("stopReason")
         elif "metadata" in event:
             self._body.update(view(event["metadata"]))
+            self.usage_changes += 1
         elif "error" in event:
             self._body["error"] = view(event["error"]).get("type") or OTHER
 

@@ -410,6 +410,7 @@ class _GenerateFold(Fold):
                 if usage.__pydantic_fields_set__ != self._last_usage.__pydantic_fields_set__:
                     return False
                 self._last_usage = usage
+                self.usage_changes += 1
             if self.text_wanted > 0:
                 self._take_text(self._candidates[0], piece, bool(part.thought))
         except Exception:
@@ -423,6 +424,7 @@ class _GenerateFold(Fold):
 
     def add(self, chunk: Any) -> None:
         fields = _fields(chunk)
+        self.usage_changes += 1
         if (usage := fields.get("usage_metadata")) is not None:
             self._usage = dict(filter(_has_value, self._usage_so_far().items()))
             self._last_usage = usage

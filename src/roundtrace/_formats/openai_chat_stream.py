@@ -126,6 +126,7 @@ class ChatFold(Fold):
         choices = items(fields.get("choices"))
         for choice in choices:
             self._take_choice(view(choice))
+        self.usage_changes += "usage" in body or "timings" in body
         return not choices and bool(fields.get("usage"))
 
     def is_only_text(self, event: bytes) -> bool:

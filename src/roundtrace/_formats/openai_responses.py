@@ -275,6 +275,7 @@ class _ResponsesFold(Fold):
                 self._unfinished_text.append(delta)
         elif response := view(event.get("response")):
             self._response = dict(response)
+            self.usage_changes += 1
             self.finished = response.get("status") not in (None, "queued", "in_progress")
         elif kind == "response.output_item.added":
             self.has_output = self.has_output or bool(view(event.get("item")).get("name"))

@@ -77,6 +77,7 @@ class _LastUsage(Fold):
     def add(self, chunk: Any) -> None:
         if (reply := self._format.reply(chunk)).usage.known:
             self._reply = reply
+            self.usage_changes += 1
 
     def reply(self) -> Reply:
         return self._reply

@@ -45,7 +45,7 @@ class Chunks(Reader):
     def __init__(self, exchange: Exchange) -> None:
         self._round, self._exchange = exchange.round, exchange
         self.fold = exchange.format.fold(self._round.keeps_text)
-        self._round.read = self.fold.reply
+        self._round.read, self._round.fold = self.fold.reply, self.fold
         self.skim = self.fold.skim  # type: ignore[method-assign]
 
     def read(self, item: Any) -> bool:

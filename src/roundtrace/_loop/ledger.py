@@ -10,7 +10,7 @@ from roundtrace._formats.base import Format, Result
 
 from .calls import FORGOTTEN, Call
 from .conversations import Conversation, Conversations
-from .matching import closest, first_unchanged
+from .matching import Unclaimed, closest, first_unchanged
 
 # The search for results goes back from a request's last message. It ends after this many messages
 # without a wanted result, and one more for each open call.
@@ -51,7 +51,7 @@ class Ledger:
         self.conversations = Conversations()
         # A dict with no values serves as a set that keeps its order.
         self._open: dict[Call, None] = {}
-        self._unclaimed: dict[Call, None] = {}
+        self._unclaimed = Unclaimed()
         self._open_in: dict[Conversation | None, dict[Call, None]] = {}
         self._by_id: dict[str, Call] = {}
         self._ids_seen: Recent[str, None] = Recent()
@@ -63,7 +63,8 @@ class Ledger:
 
     def expect_result(self, call: Call) -> Closed | None:
         """Open a call. That closes the oldest one if there are too many."""
-        self._open[call] = self._unclaimed[call] = None
+        self._open[call] = None
+        self._unclaimed.add(call)
         self._open_in.setdefault(call.conversation, {})[call] = None
         self.latest_round = max(self.latest_round, call.round_index)
         if call.id is None or call.id in self._ids_seen:
@@ -97,11 +98,20 @@ class Ledger:
             named = (c for c in calls if c.name == name or (prefixed and c.name.endswith(name)))
             return (call for call in named if call.round_index > after_round)
 
-        best = first_unchanged(
-            candidates(self._unclaimed), arguments, self.latest_round
-        ) or closest({call: call in self._unclaimed for call in candidates(self._open)}, arguments)
+        unclaimed, latest = self._unclaimed, self.latest_round
+        as_one_object = candidates(unclaimed.taken_as_one_object(name, arguments))
+        # Looking a call up by its arguments keeps a round of many calls linear. Only if the loop
+        # has converted them, or runs a call late or again, must every open call be compared.
+        best = (
+            first_unchanged(candidates(unclaimed.likely_for(name, arguments)), arguments, latest)
+            or next((call for call in as_one_object if call.round_index == latest), None)
+            or first_unchanged(candidates(unclaimed.calls), arguments, latest)
+            or closest(
+                {call: call in unclaimed.calls for call in candidates(self._open)}, arguments
+            )
+        )
         if best is not None:
-            self._unclaimed.pop(best, None)
+            unclaimed.discard(best)
             if best.fills_schema:
                 self._loops_tools.put(best.name, None)
         return best
@@ -227,6 +237,6 @@ class Ledger:
             if not self._awaited_names[call.name]:
                 del self._awaited_names[call.name]
         self._kept_arguments -= self._argument_sizes.pop(call, 0)
-        claimed = call not in self._unclaimed
-        self._unclaimed.pop(call, None)
+        claimed = call not in self._unclaimed.calls
+        self._unclaimed.discard(call)
         return Closed(call, result, claimed)

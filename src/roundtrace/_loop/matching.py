@@ -1,14 +1,53 @@
 """Finds the model's call that a decorated tool is running, from the arguments it was given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from roundtrace._base.recent import Recent
 from roundtrace._base.values import Unreadable, digest, simplified
 from roundtrace._guards.repeats import identity
 
 from .calls import FORGOTTEN, Call
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
+_SHAPES_KEPT = 64
+
+
+class Unclaimed:
+    """The open calls that no decorated tool has run, with an index by their arguments."""
+
+    def __init__(self) -> None:
+        # A dict with no values serves as a set that keeps its order.
+        self.calls: dict[Call, None] = {}
+        self._by_key: dict[int | None, dict[Call, None]] = {}
+        self._shapes: Recent[tuple[str, tuple[str, ...]], None] = Recent(_SHAPES_KEPT)
+        """Each tool's name, with the names of the arguments that the model has given it."""
+
+    def add(self, call: Call) -> None:
+        self.calls[call] = self._by_key.setdefault(call.key, {})[call] = None
+        if type(call.arguments) is dict:
+            self._shapes.put((call.name, tuple(call.arguments)), None)
+
+    def discard(self, call: Call) -> None:
+        if call in self.calls:
+            del self.calls[call], self._by_key[call.key][call]
+            if not self._by_key[call.key]:
+                del self._by_key[call.key]
+
+    def likely_for(self, name: str, given: Mapping[str, Any]) -> Iterator[Call]:
+        """The calls whose arguments are some of those given. A framework may add its context."""
+        for tool, keys in list(self._shapes):
+            if tool == name and all(key in given for key in keys):
+                yield from self._with(name, {key: given[key] for key in keys})
+
+    def taken_as_one_object(self, name: str, given: Mapping[str, Any]) -> Iterator[Call]:
+        """The calls whose arguments are all in one of those given, such as a Pydantic model."""
+        for value in given.values():
+            yield from self._with(name, value)
+
+    def _with(self, name: str, arguments: Any) -> Iterable[Call]:
+        key = identity(name, arguments)
+        return self._by_key.get(key, ()) if key else ()
 
 
 def first_unchanged(

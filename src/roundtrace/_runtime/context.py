@@ -34,8 +34,17 @@ class Frame:
 _frame: ContextVar[Frame | None] = ContextVar("roundtrace.frame", default=None)
 
 
+_whole_program: Frame | None = None
+
+
+def claim_every_thread() -> None:
+    """From now on, code that belongs to no run belongs to the current one."""
+    global _whole_program  # noqa: PLW0603
+    _whole_program = _frame.get()
+
+
 def current_frame() -> Frame | None:
-    frame = _frame.get()
+    frame = _frame.get() or _whole_program
     while frame is not None and frame.replaced_by is not None:
         (frame,) = frame.replaced_by
     return frame

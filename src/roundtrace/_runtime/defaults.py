@@ -14,10 +14,16 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import cast
 
-from roundtrace._base.options import INHERITED, Options, checked, merged
+from roundtrace._base.options import INHERITED, MERGED_BY_KEY, Options, checked, merged
 
 # These options say whose work a run is, where the others only say how to guard it.
-_PERSONAL = ("capture_content", "conversation_id", "on_round_started", "on_round_ended", *INHERITED)
+_PERSONAL = (
+    "capture_content",
+    "conversation_id",
+    "on_round_started",
+    "on_round_ended",
+    *MERGED_BY_KEY,
+)
 
 
 class Defaults:

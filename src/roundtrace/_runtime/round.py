@@ -19,12 +19,13 @@ from roundtrace._base.records import (
     RoundOutcome,
 )
 from roundtrace._base.safety import contained, report_fault
-from roundtrace._formats.base import Format
+from roundtrace._formats.base import Fold, Format
 from roundtrace._pricing.costs import cost_of, price_of
 from roundtrace._pricing.listings import UNKNOWN_COST, Cost
 from roundtrace._pricing.loading import price_list
-from roundtrace._telemetry import content, names, spans
+from roundtrace._telemetry import markers, names, spans
 from roundtrace._telemetry.backend import RunTelemetry
+from roundtrace._telemetry.conversation_log import ConversationLog
 from roundtrace._telemetry.metrics import RoundFigures
 
 
@@ -46,6 +47,9 @@ class Round:
         self.request = request
         self.read: Callable[[], Reply] = Reply
         """Gives the reply as far as it has arrived."""
+        self.fold: Fold | None = None
+        """Set while the reply is a stream."""
+        self._with_usage: tuple[int, Reply] | None = None
         self.idle = False
         """The caller holds the reply unread, and may never come back for it."""
         self.started_at = self.active_at = time.time_ns()
@@ -62,26 +66,35 @@ class Round:
             telemetry, name, parent, attributes, self.started_at, trace.SpanKind.CLIENT
         )
         self.context = trace.set_span_in_context(self.span, parent)
-        self.with_content = telemetry.with_content and index >= 0 and self.span.is_recording()
-        self.keeps_text = self.with_content
+        self.capture = telemetry.capture if index >= 0 and self.span.is_recording() else None
+        self.keeps_text = self.capture is not None
         """A stream's text is gathered, for capture or to guess a usage that may not come."""
         self._parent_holds_usage = parent is not of_run and spans.parent_holds_usage(
             trace.get_current_span(parent), self.span
         )
-        price_list.start_loading()
+        price_list.start()
 
     def report(self, events: Sequence[GuardEvent]) -> None:
         with contained("recording guard events"):
-            spans.report_guard_events(self.span, self._telemetry, events)
+            markers.report_guard_events(self.span, self._telemetry, events, self.started_at)
 
     def capture_request(
-        self, log: content.ConversationLog, format_: Format, messages: Sequence[Any]
+        self, log: ConversationLog, format_: Format, messages: Sequence[Any]
     ) -> None:
         with contained("capturing a request"):
             instructions = format_.instructions(self.request.instructions)
             tools = format_.definitions(self.request.tools)
             attributes = log.request_attributes(messages, format_.message, instructions, tools)
             self.span.set_attributes(attributes)
+
+    def capture_question(self, format_: Format) -> str | None:
+        """The latest thing that the user has said, as opposed to a tool's result."""
+        with contained("capturing a request"):
+            for message in map(format_.message, reversed(self.request.messages)):
+                parts = [part for part in message["parts"] if part["type"] != "tool_call_response"]
+                if self.capture and message["role"] == "user" and parts:
+                    return self.capture.messages([{"role": "user", "parts": parts}])
+        return None
 
     def info(self) -> RoundInfo:
         request = self.request
@@ -111,6 +124,14 @@ class Round:
         except Exception as fault:
             report_fault("reading a reply", fault)
             return Reply(complete=True)
+
+    def peek_at_usage(self) -> Reply:
+        """The reply as it was when its usage last changed. A caller may ask at every chunk."""
+        if (fold := self.fold) is None:
+            return self.peek()
+        if self._with_usage is None or self._with_usage[0] != fold.usage_changes:
+            self._with_usage = fold.usage_changes, self.peek()
+        return self._with_usage[1]
 
     def conclude(
         self, error: BaseException | None, refusal: RefusalReason | None, *, abandoned: bool
@@ -154,12 +175,13 @@ class Round:
         figures: RoundFigures,
         tool_names: list[str],
         error: BaseException | None,
-    ) -> None:
+    ) -> str | None:
+        """Gives the captured reply, if there is one."""
         span, instruments = self.span, self._telemetry.backend.instruments
         count = instruments.round_ended if self.index >= 0 else instruments.other_call_ended
         instruments.later(count, figures, self.context)
         if not span.is_recording():
-            return
+            return None
         attributes = spans.reply_attributes(reply, figures, tool_names)
         if self.index < 0:
             del attributes[names.ROUND_OUTCOME]
@@ -167,9 +189,19 @@ class Round:
             attributes = spans.with_usage_renamed(attributes)
         span.set_attributes(attributes)
         if figures.error_type:
-            spans.mark_failed(span, figures.error_type, error, with_content=self.with_content)
-        if self.with_content and (output := content.output_messages(reply.output())):
+            spans.mark_failed(span, figures.error_type, error, self.capture)
+        if figures.refusal:
+            title = f"model refusal ({figures.refusal})"
+            markers.mark(span, self._telemetry, "model_refusal", title, self.active_at)
+        elif figures.declined_in_text:
+            title = "model declined in text"
+            markers.mark(span, self._telemetry, "declined_in_text", title, self.active_at)
+        if self.capture is None:
+            return None
+        reasons = reply.finish_reasons or ["stop"] * reply.complete
+        if output := self.capture.output_messages(reply.output(), reasons):
             span.set_attribute(names.OUTPUT_MESSAGES, output)
+        return output
 
 
 def is_whole(cost: Cost, reply: Reply) -> bool:

@@ -23,7 +23,7 @@ from roundtrace._loop.purse import Purse
 from roundtrace._loop.refusals import Refusal
 from roundtrace._pricing.costs import price_of
 from roundtrace._telemetry.backend import Backend, RunTelemetry, run_telemetry
-from roundtrace._telemetry.content import ConversationLog
+from roundtrace._telemetry.conversation_log import ConversationLog
 from roundtrace._telemetry.metrics import RoundFigures
 from roundtrace._telemetry.spans import end_span
 
@@ -59,7 +59,9 @@ class RunState:
         """With `after`, it has no span, and only records the work that outlives that run."""
         backend = after.telemetry.backend if after and not after._is_inherited else router.current()
         self.options = options
-        self.telemetry: RunTelemetry = run_telemetry(options, backend)
+        self.telemetry: RunTelemetry = run_telemetry(
+            options, backend, self._redacted if "redact" in options else None
+        )
         self.queued_rounds: dict[str, Round] = {}
         """Rounds that go on in the provider's background, by the id of their reply."""
         self.public: Any = None
@@ -78,8 +80,9 @@ class RunState:
         self._open_rounds: dict[Round, Placement] = {}
         self._totals = Totals()
         self._content_log: ConversationLog | None = None
-        if self.telemetry.with_content:
-            self._content_log = ConversationLog(full=options.get("capture_content") == "full")
+        if capture := self.telemetry.capture:
+            is_full = options.get("capture_content") == "full"
+            self._content_log = ConversationLog(capture, full=is_full)
         self._late_work: RunState | None = None
         self._is_inherited: bool = False
         """The run belongs to the process that this one was forked from."""
@@ -88,9 +91,11 @@ class RunState:
         self._last_round_ended_at = 0
         with self._lock:
             self._nest_in(parent)
-        self._loop = Loop(options, self._purse, with_content=self.telemetry.with_content)
+        self._loop = Loop(options, self._purse, with_content=self.telemetry.shows_any_name)
         if after is None:
-            self._span = RunSpan(self.telemetry, otel.get_current())
+            self._span = RunSpan(
+                self.telemetry, parent._parent_context() if parent else otel.get_current()
+            )
             self.context: otel.Context = self._span.context
         else:
             self.context, self.public = after.context, after.public
@@ -192,12 +197,30 @@ class RunState:
             self._totals.rounds += 1
             if events := self._loop.take_events():
                 round_.report(events)
-            if self._content_log and round_.with_content:
+            if self._content_log and round_.capture:
                 messages = changes.get(format_.messages_key, request.messages)
                 round_.capture_request(self._content_log, format_, messages)
+                if unasked := [span for span in self._spans_with_content() if not span.question]:
+                    question = round_.capture_question(format_)
+                    for span in unasked:
+                        span.question = question
         if listener := self.options.get("on_round_started"):
             self._call_listener(listener, round_.info(), self, round_.context)
         return round_
+
+    def _redacted(self, text: str) -> str:
+        redact: Any = self.options["redact"]
+        redacted = self._call_listener(redact, text, self, self.context)
+        return str.__str__(redacted) if isinstance(redacted, str) else "[left out: redact failed]"
+
+    def _spans_with_content(self) -> list[RunSpan]:
+        """The spans that may show this run's content: its own, and those with the same settings."""
+        redact = self.options.get("redact")
+        return [
+            run._span
+            for run in (self, *self._enclosing)
+            if run._span and run.telemetry.capture and run.options.get("redact") in (None, redact)
+        ]
 
     def _parent_context(self) -> otel.Context:
         """The caller's own current span if it has one, so that its structure shows."""
@@ -237,7 +260,7 @@ class RunState:
         with self._lock:
             if round_.ended:
                 return
-            round_.ended, round_.read = True, lambda: reply
+            round_.ended, round_.fold, round_.read = True, None, lambda: reply
             self._count_round(round_, reply, figures, error)
         try:
             end_span(round_.span, round_.active_at)
@@ -283,7 +306,10 @@ class RunState:
             if placement.is_manual:
                 self._loop.manual.end_round(placement, reply)
                 round_.report(self._loop.take_events())
-            round_.record(reply, figures, self._loop.shown_names(placement, reply), error)
+            output = round_.record(reply, figures, self._loop.shown_names(placement, reply), error)
+            if output and self._loop.answer_tools.issuperset(reply.tool_names()):
+                for span in self._spans_with_content():
+                    span.answer = output
         with contained("reading tool calls"):
             if reply.complete and not reply.error_code and round_.index >= 0:
                 self._loop.after_reply(placement, reply, round_.index, round_.active_at)

@@ -10,7 +10,7 @@ from roundtrace._base.errors import is_limit
 from roundtrace._base.records import GuardEvent, RunOutcome
 from roundtrace._base.safety import contained, warn_once
 from roundtrace._loop.loop import Summary
-from roundtrace._telemetry import names, spans
+from roundtrace._telemetry import markers, names, spans, viewers
 from roundtrace._telemetry.backend import RunTelemetry
 
 from .totals import Totals
@@ -32,6 +32,10 @@ class RunSpan:
         name = f"invoke_agent {telemetry.agent}"
         self._span = spans.start_span(telemetry, name, parent, attributes, self._started_at)
         self.context = trace.set_span_in_context(self._span, parent)
+        self.question: str | None = None
+        self.answer: str | None = None
+        """With content on: the first round's question and the last answer, as captured messages."""
+        telemetry.backend.instruments.open_runs.add(self, telemetry.agent, self._started_at)
 
     def fail(self, kind: str | None, error: BaseException | None) -> None:
         """Only the first failure counts."""
@@ -39,7 +43,7 @@ class RunSpan:
             return
         self.error_type = kind
         with contained("recording a run"):
-            spans.mark_failed(self._span, kind, error, with_content=self._telemetry.with_content)
+            spans.mark_failed(self._span, kind, error, self._telemetry.capture)
             self._stopped_by_a_limit = is_limit(error)
 
     def _outcome(self, summary: Summary) -> RunOutcome:
@@ -62,7 +66,7 @@ class RunSpan:
         saw_a_call = totals.own.usages or totals.nested.usages or has_open_runs
         if outcome == "completed" and not saw_a_call:
             warn_once(_NO_ROUNDS.format(self._telemetry.agent))
-        spans.report_guard_events(self._span, self._telemetry, events)
+        markers.report_guard_events(self._span, self._telemetry, events, ended_at)
         self._telemetry.backend.instruments.run_ended(
             self._telemetry.owner,
             outcome=outcome,
@@ -81,5 +85,13 @@ class RunSpan:
             }
         )
 
+        for messages, name, as_text in (
+            (self.question, names.INPUT_MESSAGES, viewers.QUESTION),
+            (self.answer, names.OUTPUT_MESSAGES, viewers.ANSWER),
+        ):
+            if messages:
+                self._span.set_attributes({name: messages, as_text: viewers.plain_text(messages)})
+
     def end(self, at: int) -> None:
+        self._telemetry.backend.instruments.open_runs.remove(self)
         spans.end_span(self._span, at)

@@ -30,10 +30,15 @@ class Sums:
         """How many of the calls may have cost more than is known."""
         self.by_tool: dict[str, tuple[float, float | None]] = {}
 
+    def usage(self) -> Usage:
+        if len(self.usages) > 1:
+            self.usages = [total_usage(self.usages)]
+        return self.usages[0] if self.usages else UNKNOWN_USAGE
+
     def add(self, figures: RoundFigures) -> None:
         self.usages.append(figures.usage)
         if len(self.usages) > _USAGES_KEPT:
-            self.usages = [total_usage(self.usages)]
+            self.usage()
         if figures.cost is not None:
             self.cost = (self.cost or 0) + figures.cost
         self.holes += not figures.cost_is_complete
@@ -46,12 +51,12 @@ class Sums:
 
 
 def usage_of(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> Usage:
-    ended = [usage for part in parts for usage in part.usages]
-    return total_usage([*ended, *(round_.peek().usage for round_ in open_rounds)])
+    running = [round_.peek_at_usage().usage for round_ in open_rounds]
+    return total_usage([*(part.usage() for part in parts), *running])
 
 
 def cost_so_far(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> float | None:
-    running = (cost_of(round_.request, round_.peek()).dollars for round_ in open_rounds)
+    running = (cost_of(r.request, r.peek_at_usage()).dollars for r in open_rounds)
     return _sum([*(part.cost for part in parts), *running])
 
 
@@ -92,13 +97,15 @@ class Totals:
     def last_round_usage(self, open_rounds: Iterable[Round]) -> Usage:
         latest = max(open_rounds, key=lambda round_: round_.index, default=None)
         return (
-            latest.peek().usage if latest and latest.index > self._last_index else self._last_usage
+            latest.peek_at_usage().usage
+            if latest and latest.index > self._last_index
+            else self._last_usage
         )
 
     def attributes(self, *, has_open_runs: bool) -> dict[str, Any]:
         parts = self.own, self.nested
-        own = total_usage(self.own.usages)
-        total = total_usage([own, *self.nested.usages]) if self.nested.usages else own
+        own = self.own.usage()
+        total = own + self.nested.usage() if self.nested.usages else own
         tools = list(cost_by_tool(parts).items())[:_TOOLS_ON_THE_SPAN]
         shown = {
             tool: {"input_tokens": tokens, "cost_usd": cost and round(cost, 8)}

@@ -13,6 +13,7 @@ from roundtrace._base.records import short
 from roundtrace._base.version import VERSION
 
 from . import content, names
+from .copying import Redact
 from .metrics import Instruments, Owner
 
 
@@ -22,6 +23,8 @@ class Backend(NamedTuple):
     tracer_provider: trace.TracerProvider
     tracer: trace.Tracer
     instruments: Instruments
+    longest_attribute: int | None
+    """The length at which the SDK cuts a span's attribute, if a limit is set."""
 
 
 # A meter ignores a second registration of a counter, so each provider has one set for good.
@@ -32,7 +35,9 @@ def backend_on(traces: trace.TracerProvider, meters: metrics.MeterProvider) -> B
     if meters not in _instruments:
         _instruments[meters] = Instruments(meters.get_meter(names.SCOPE, VERSION, names.SCHEMA_URL))
     tracer = traces.get_tracer(names.SCOPE, VERSION, names.SCHEMA_URL)
-    return Backend(traces, tracer, _instruments[meters])
+    # The SDK has no public way to ask for its limits.
+    longest = getattr(getattr(traces, "_span_limits", None), "max_span_attribute_length", None)
+    return Backend(traces, tracer, _instruments[meters], longest)
 
 
 @dataclass(slots=True)
@@ -42,7 +47,10 @@ class RunTelemetry:
     backend: Backend
     agent: str
     owner: Owner
-    with_content: bool
+    capture: content.Capture | None
+    """None while content is off."""
+    shows_any_name: bool
+    """A name or an id that the model made up may be exported as it is."""
     attributes: dict[str, Any]
     """These go on every span."""
 
@@ -52,14 +60,14 @@ def _innermost(merged: Mapping[str, Any] | None, most: int) -> dict[str, Any]:
     return dict(list(merged.items())[-most:]) if merged else {}
 
 
-def run_telemetry(options: Options, backend: Backend) -> RunTelemetry:
-    agent, capture = short(options.get("name")) or "agent", options.get("capture_content")
+def run_telemetry(options: Options, backend: Backend, redact: Redact | None) -> RunTelemetry:
+    agent, setting = short(options.get("name")) or "agent", options.get("capture_content")
     labels = _innermost(options.get("labels"), MAX_LABELS)
     attributes = {**_innermost(options.get("attributes"), MAX_ATTRIBUTES), **labels}
     attributes[names.AGENT] = agent
     if conversation_id := short(options.get("conversation_id")):
         attributes[names.CONVERSATION] = conversation_id
-    with_content = content.enabled_by_environment() if capture is None else bool(capture)
-    return RunTelemetry(
-        backend, agent, (agent, tuple(sorted(labels.items()))), with_content, attributes
-    )
+    is_on = content.enabled_by_environment() if setting is None else setting
+    capture = content.Capture(redact, backend.longest_attribute) if is_on else None
+    owner = agent, tuple(sorted(labels.items()))
+    return RunTelemetry(backend, agent, owner, capture, bool(capture and not redact), attributes)

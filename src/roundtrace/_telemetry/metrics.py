@@ -28,6 +28,7 @@ from roundtrace._base.safety import LOCKING_MODULES, report_fault, warn_once
 
 from . import names
 from .names import Metric
+from .open_runs import OpenRuns
 
 Labels = dict[str, str | int]
 Pairs = tuple[tuple[str, str | int], ...]
@@ -126,7 +127,7 @@ class _Series:
 
 
 class Instruments:
-    """All our counters and histograms on one meter."""
+    """All our instruments on one meter."""
 
     def __init__(self, meter: Meter) -> None:
         self._counters: dict[Metric, Totals] = {}
@@ -138,11 +139,12 @@ class Instruments:
                 self._record[metric] = meter.create_histogram(
                     name, unit, description, explicit_bucket_boundaries_advisory=metric.buckets
                 ).record
-            else:
+            elif not metric.is_gauge:
                 totals = self._counters[metric] = {}
                 meter.create_observable_counter(
                     name, [partial(self._observe, totals)], unit, description
                 )
+        self.open_runs = OpenRuns(meter)
         self._round_series = lru_cache(1024)(self._new_round_series)
         self._agent_series = lru_cache(1024)(self._new_agent_series)
 

@@ -82,6 +82,7 @@ TOOL_REPEAT_COUNT = "roundtrace.tool.repeat_count"
 
 LABELS_DROPPED = "roundtrace.labels_dropped"
 
+MARKER = "roundtrace.marker"
 EVENT_PREFIX = "roundtrace."
 GUARD_PREFIX = "roundtrace.guard."
 GUARD_EVENT = "roundtrace.guard.event"
@@ -90,13 +91,14 @@ GUARD_APPLIED = "roundtrace.guard.applied"
 
 @dataclass(frozen=True, eq=False)  # Hashing by identity is quicker.
 class Metric:
-    """A histogram or a counter."""
+    """A histogram, a counter or a gauge."""
 
     name: str
     unit: str
     description: str
     buckets: tuple[float, ...] = ()
-    """Empty for a counter."""
+    """Only a histogram has these."""
+    is_gauge: bool = False
 
 
 _SECONDS = tuple(0.01 * 2**power for power in range(14))
@@ -147,6 +149,10 @@ REASONING_TOTAL = Metric(
     _INFERENCE + "usage.reasoning.output_tokens", "{token}", "Output tokens spent on reasoning"
 )
 RUNS = Metric("roundtrace.runs", "{run}", "Runs, by outcome")
+OPEN_RUNS = Metric("roundtrace.open_runs", "{run}", "Runs in progress", is_gauge=True)
+OLDEST_RUN_AGE = Metric(
+    "roundtrace.oldest_run_age", "s", "Age of the oldest run in progress", is_gauge=True
+)
 ROUNDS = Metric("roundtrace.rounds", "{round}", "Rounds, by outcome")
 UNKNOWN_USAGE_ROUNDS = Metric(
     "roundtrace.unknown_usage_rounds", "{round}", "Rounds for which no usage was reported"

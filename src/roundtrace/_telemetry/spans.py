@@ -1,6 +1,6 @@
 """Starts and ends the three kinds of span, and gives them attributes, events and status."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from opentelemetry.context import Context
@@ -13,11 +13,12 @@ from opentelemetry.trace import (
 )
 
 from roundtrace._base.errors import error_type
-from roundtrace._base.records import GuardEvent, Reply, Request
+from roundtrace._base.records import Reply, Request
 from roundtrace._base.safety import report_fault
 
-from . import content, names
+from . import names, viewers
 from .backend import RunTelemetry
+from .content import Capture
 from .metrics import RoundFigures, inference_labels
 
 Attributes = dict[str, Any]
@@ -93,6 +94,7 @@ def reply_attributes(reply: Reply, figures: RoundFigures, tool_names: Sequence[s
         attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
     if usage.cache_write_tokens:
         attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write_tokens
+        attributes[viewers.CACHE_WRITE_TOKENS] = usage.cache_write_tokens
     if usage.reasoning_tokens:
         attributes[names.REASONING_TOKENS] = usage.reasoning_tokens
     if reply.usage_details:
@@ -126,22 +128,14 @@ def with_usage_renamed(attributes: Attributes) -> Attributes:
     }
 
 
-def mark_failed(span: Span, kind: str, error: BaseException | None, *, with_content: bool) -> None:
+def mark_failed(
+    span: Span, kind: str, error: BaseException | None, capture: Capture | None
+) -> None:
     """An exception's message quotes prompts and arguments, so it counts as content."""
     span.set_attribute(names.ERROR_TYPE, kind)
-    if error is None or not with_content:
+    if error is None or capture is None:
         span.set_status(StatusCode.ERROR)
         return
-    message = content.exception_message(error)
+    message = capture.exception_message(error)
     span.set_status(StatusCode.ERROR, message)
     span.add_event("exception", {"exception.type": error_type(error), "exception.message": message})
-
-
-def report_guard_events(span: Span, telemetry: RunTelemetry, events: Iterable[GuardEvent]) -> None:
-    for event in events:
-        attributes: Attributes = {names.GUARD_PREFIX + k: v for k, v in event.details.items()}
-        attributes[names.GUARD_APPLIED] = event.applied
-        if event.tool:
-            attributes[names.TOOL_NAME] = event.tool
-        span.add_event(names.EVENT_PREFIX + event.name, attributes)
-        telemetry.backend.instruments.guard_decided(telemetry.owner, event)
