@@ -1,4 +1,4 @@
-"""`make bench`: prints the tables of docs/performance.md. `run.py [peers] [wide] [startup]`."""
+"""`make bench`: the tables of docs/performance.md. `run.py [peers] [parts] [wide] [startup]`."""
 
 import compileall
 import importlib.metadata
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import venv
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 from workloads import COMPARED, WIDE
@@ -114,6 +115,14 @@ def peers():
                 )
 
 
+def parts():
+    header("Where our CPU goes, in µs a round", "Our logic", "Spans and their encoding", "Metrics")
+    for workload in (name for name in COMPARED if "content" not in name):
+        sides = measured(["only logic", "without metrics", "roundtrace"], workload, 1)
+        totals = [0, *(result["us"] for result in sides.values())]
+        row(workload, *(f"{after - before:,.0f}" for before, after in pairwise(totals)))
+
+
 def wide():
     header("Workload", "Added CPU a round, in µs", "Rounds 5-24, then the last 20, before encoding")
     for workload, settings in WIDE.items():
@@ -140,6 +149,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    tables = {"peers": peers, "wide": wide, "startup": startup}
+    tables = {"peers": peers, "parts": parts, "wide": wide, "startup": startup}
     for name in sys.argv[1:] or tables:
         tables[name]()

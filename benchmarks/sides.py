@@ -2,7 +2,9 @@
 
 import json
 import os
-from contextlib import nullcontext
+import re
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
@@ -17,6 +19,7 @@ RUN_COUNTS = [
     "tool_refusals",
     "repeat_notices",
 ]
+EMAIL = re.compile(r"@[\w.-]+")
 ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 
 
@@ -134,11 +137,20 @@ class Roundtrace(Side):
     def run(self):
         if self.workload.outside_a_run:
             return nullcontext()
+        if self.workload.budgets:
+            return self._nested()
+        redact = {"redact": partial(EMAIL.sub, "[email]")} if self.workload.redact else {}
         return self._roundtrace.run(
-            "benchmark",
-            capture_content=self.workload.content,
-            **self._guards,
+            "benchmark", capture_content=self.workload.content, **self._guards, **redact
         )
+
+    @contextmanager
+    def _nested(self):
+        budget = self._roundtrace.Budget(cost=100, tokens=10**8, seconds=3600, rounds=10_000)
+        with ExitStack() as runs:
+            for _ in range(self.workload.budgets):
+                runs.enter_context(self._roundtrace.run("benchmark", budget=budget))
+            yield
 
     def tool(self, function):
         return (
@@ -146,6 +158,22 @@ class Roundtrace(Side):
             if self.workload.decorated_tools
             else function
         )
+
+
+class WithoutMetrics(Roundtrace):
+    """This side and the next show where our time goes, by taking the OpenTelemetry SDK away."""
+
+    def set_providers(self, processor, reader):
+        provider = TracerProvider()
+        provider.add_span_processor(processor)
+        trace.set_tracer_provider(provider)
+        metrics.set_meter_provider(metrics.NoOpMeterProvider())
+
+
+class OnlyLogic(Roundtrace):
+    def set_providers(self, processor, reader):
+        trace.set_tracer_provider(trace.NoOpTracerProvider())
+        metrics.set_meter_provider(metrics.NoOpMeterProvider())
 
 
 class _Instrumentor(Side):
@@ -207,6 +235,8 @@ class Logfire(Side):
 SIDES = {
     "floor": Floor,
     "roundtrace": Roundtrace,
+    "without metrics": WithoutMetrics,
+    "only logic": OnlyLogic,
     "official": Official,
     "OpenLLMetry": OpenLLMetry,
     "OpenInference": OpenInference,

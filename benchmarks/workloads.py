@@ -48,7 +48,10 @@ class Workload:
     content: bool = False
     is_async: bool = False
     style: str = "create"
-    """`raw` uses with_raw_response; `post` skips the SDK's own slow pass over the history."""
+    """`raw` uses with_raw_response; `post` skips the SDK's own slow pass over the history.
+
+    `httpx` posts the request with no SDK at all.
+    """
     detailed: bool = False
     """Nested arguments, request parameters, and usage with cache counts."""
     repeating: bool = False
@@ -56,6 +59,11 @@ class Workload:
     decorated_tools: bool = False
     guards: bool = False
     outside_a_run: bool = False
+    budgets: int = 0
+    """How many nested runs, each with a budget, are around the loop."""
+    redact: bool = False
+    reads_usage: bool = False
+    """The caller reads `run.usage` at every chunk."""
     replies: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -123,6 +131,22 @@ WIDE = {
     },
     "chat, 1 MB results": {"result_bytes": 1_000_000, "rounds": 4},
     "chat, 1 MB results, content on": {"result_bytes": 1_000_000, "rounds": 4, "content": True},
+    "chat, 500 parallel calls, @tool": {
+        "calls": 500,
+        "rounds": 4,
+        "style": "post",
+        "decorated_tools": True,
+    },
+    "chat, 2 kB results, content on": {"result_bytes": 2000, "content": True},
+    "chat, 2 kB results, content on, redact": {
+        "result_bytes": 2000,
+        "content": True,
+        "redact": True,
+    },
+    "chat, through httpx alone": {"style": "httpx"},
+    "chat, a budget": {"budgets": 1},
+    "chat, 50 rounds in 100 nested budgets": {"budgets": 100, "rounds": 50, "style": "post"},
+    "chat, 200 chunks, run.usage at each": {"chunks": 200, "rounds": 4, "reads_usage": True},
     "chat, unsampled": {"sampled": False},
     "chat, outside a run": {"outside_a_run": True},
     "chat, 500 rounds": {"rounds": 500, "style": "post"},
@@ -201,7 +225,7 @@ class Replay:
         return client
 
     def _styled(self, client):
-        if self._workload.style == "create":
+        if self._workload.style == "create" and not self._workload.reads_usage:
             return client
         from openai.types.chat import ChatCompletion
 
@@ -209,14 +233,26 @@ class Replay:
             client.responses if self._workload.api == "responses" else client.chat.completions
         )
 
+        def reading_usage(chunks):
+            from roundtrace import current_run
+
+            run = current_run()
+            return (chunk for chunk in chunks if run is None or run.usage)
+
         def create(**request):
+            if self._workload.reads_usage:
+                return reading_usage(resource.create(**request))
             if self._workload.style == "raw":
                 return resource.with_raw_response.create(**request).parse()
             messages = request["messages"]
             for index in range(max(len(messages) - self._workload.calls - 1, 0), len(messages)):
                 if not isinstance(messages[index], dict):
                     messages[index] = messages[index].to_dict()
+            if self._workload.style == "httpx":
+                reply = http.post("https://api.openai.com/v1/chat/completions", json=request)
+                return ChatCompletion.model_validate_json(reply.content)
             return client.post("/chat/completions", body=request, cast_to=ChatCompletion)
 
+        http = self._http_client(sys.modules["httpx2"])
         styled = SimpleNamespace(create=create)
         return SimpleNamespace(responses=styled, chat=SimpleNamespace(completions=styled))

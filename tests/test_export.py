@@ -287,6 +287,20 @@ def test_no_sdk_finds_httpx2_half_imported_by_our_thread():
     assert program(source).stdout == "MainThread\n"
 
 
+@BOTH_PROTOCOLS
+def test_the_first_async_run_imports_its_exporters_off_the_event_loop(receiver):
+    source = """
+        import asyncio, sys, threading
+        def note(event, arguments):
+            if event == "import" and arguments[0] == "opentelemetry.sdk.metrics._internal":
+                print(threading.current_thread().name)
+        sys.addaudithook(note)
+        asyncio.run(roundtrace.agent(asyncio.sleep)(0))
+    """
+    assert program(source, env=receiver.env).stdout == "roundtrace-loading\n"
+    assert [span.name for span in receiver.spans] == ["invoke_agent sleep"]
+
+
 def test_prices_load_without_the_applications_executor():
     source = """
         import asyncio, roundtrace

@@ -1,6 +1,7 @@
 """`@roundtrace.tool`, and the repeat guard."""
 
 import asyncio
+import dataclasses
 import datetime
 import pickle
 import uuid
@@ -15,6 +16,7 @@ from support.wire import Turn, calling
 
 import roundtrace
 from roundtrace import RepeatGuard, ToolCall, ToolRefused
+from roundtrace._loop import matching
 
 
 def outcomes(captured):
@@ -403,3 +405,27 @@ def test_a_helper_between_two_tools_does_not_free_a_siblings_id(captured):
         ask_for(run, ("outer", {}), ("search", {}))
         outer(), search()
     assert [call_id for call_id, _ in ids_and_outcomes(captured)] == ["id0", None, None, "id1"]
+
+
+@pytest.mark.parametrize("form", ["keywords", "with a context", "one object"])
+def test_each_of_many_parallel_calls_is_found_without_comparing_the_rest(
+    form, captured, monkeypatch
+):
+    @dataclasses.dataclass
+    class Query:
+        city: str
+
+    compared, same = [], matching._same
+    monkeypatch.setattr(matching, "_same", lambda *pair: compared.append(1) or same(*pair))
+    search = roundtrace.tool(lambda **_: "found", name="search")
+    with roundtrace.run("wide") as run:
+        with run.round(provider="acme") as round_:
+            calls = [roundtrace.ToolCall("search", {"city": str(n)}, str(n)) for n in range(200)]
+            round_.finish(tool_calls=calls)
+        for city in map(str, reversed(range(200))):
+            given = {"query": Query(city)} if form == "one object" else {"city": city}
+            search(**given, **({"context": object()} if "context" in form else {}))
+    assert [int(span.attributes["gen_ai.tool.call.id"]) for span in captured.tools] == [
+        *reversed(range(200))
+    ]
+    assert len(compared) <= 200

@@ -296,6 +296,18 @@ class _MessagesFold(Fold):
         self._taking_arguments: set[int | None] = set()
         """The open blocks that are not text, whose pieces are needed even without content."""
 
+    def skim(self, chunk: Any) -> bool:
+        try:
+            own = chunk.__dict__  # A Pydantic model's attributes are slower to read.
+            if own["type"] != "content_block_delta" or self._taking_arguments:
+                return False
+            if self.text_wanted > 0:  # For the first piece, and for thinking, a key is missing.
+                self._pieces[own["index"]].append(piece := own["delta"].__dict__["text"] + "")
+                self.text_wanted -= len(piece)
+        except Exception:
+            return False
+        return True
+
     def is_only_text(self, event: bytes) -> bool:
         if self.text_wanted > 0 and event.find(b'"text_delta"') >= 0:
             return False

@@ -248,7 +248,7 @@ class Fold(ABC):
         """Take one chunk. The result is True if the chunk held nothing but usage."""
 
     def is_only_text(self, event: bytes) -> bool:
-        """Whether an unparsed event holds only content that a round without capture can skip."""
+        """Whether an unparsed event holds only text. If so, what is wanted of it has been taken."""
         return False
 
     @abstractmethod

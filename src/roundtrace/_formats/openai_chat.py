@@ -138,7 +138,7 @@ class ChatFormat(OpenAIFormat):
         messages: list[Fields] = []
         reply = Reply(short(fields.get("id")), short(fields.get("model")), reasons)
         reply.output = partial(self._output, messages)
-        error, endings, has_output = fields.get("error"), [], False
+        error, has_output = fields.get("error"), False
         for choice in map(view, items(fields.get("choices"))):
             message = view(choice.get("message"))
             if messages:
@@ -156,13 +156,12 @@ class ChatFormat(OpenAIFormat):
                 reasons.append(reason)
             # OpenRouter calls many endings "stop", and gives the provider's own word apart.
             if native := text(choice.get("native_finish_reason")):
-                endings.append(native)
+                read_endings(reply, [native], has_output=True)
             if message.get("refusal"):
                 reply.refusal = "declined"
         if error:
             reply.error_code = code(view(error).get("code"))
             reply.refusal = reply.refusal or refusal_in(error)
-        read_endings(reply, endings, has_output=True)
         read_endings(reply, reasons, has_output=has_output)
         if usage := fields.get("usage") or _usage_from_timings(fields.get("timings")):
             read_usage(fields, view(usage), _USAGE_KEYS, reply)

@@ -17,7 +17,8 @@ _TELLING_FIELD = re.compile(
     rb'"(?:(?:finish_reason|tool_calls|function_call|refusal|usage|error)"\s*:(?!\s?null)'
     rb'|index"\s*:\s*[1-9])'
 )
-_CONTENT = re.compile(rb'"content"\s*:\s*(?:"[^"]|\[)')
+# Text with an escape in it, and a list of blocks, match without the group and are parsed in full.
+_CONTENT = re.compile(rb'"content"\s*:\s*(?:"([^"\\]*)"|["\[])')
 
 
 class _Call:
@@ -130,9 +131,13 @@ class ChatFold(Fold):
         return not choices and bool(fields.get("usage"))
 
     def is_only_text(self, event: bytes) -> bool:
-        if self.text_wanted > 0 and _CONTENT.search(event):
+        if _TELLING_FIELD.search(event) or event.find(b"[DONE]") >= 0:
             return False
-        return not _TELLING_FIELD.search(event) and event.find(b"[DONE]") < 0
+        if self.text_wanted > 0 and (found := _CONTENT.search(event)):
+            if found[1] is None or 0 not in self._choices:
+                return False
+            self._take_text(self._choices[0], "content", found[1].decode(errors="replace"))
+        return True
 
     def _take_choice(self, choice: Fields) -> None:
         index, delta = count(choice.get("index")) or 0, view(choice.get("delta"))

@@ -42,6 +42,11 @@ class Allowance:
         self.refusable_tools: set[str] = set()
         """The capped tools that have shown themselves to be decorated."""
         self._started_at = started_at
+        self._limits = [
+            (Spend._fields.index(kind), kind, limit)
+            for kind in _SUMMED_KINDS
+            if (limit := getattr(budget, kind))
+        ]
 
     def lacks(
         self, wanted: Spend, seconds: float, depth: int, now: int, share: float = 1
@@ -51,14 +56,13 @@ class Allowance:
         `depth` is how many conversations wait for this one, and will then answer one by one.
         """
         held = self.held
-        for kind in _SUMMED_KINDS:
-            if limit := getattr(self.budget, kind):
-                each = getattr(self.opening, kind)
-                guesses = min(held.guesses, limit * _MOST_FOR_GUESSES // each) if each else 0
-                needed = getattr(self.spent, kind) + getattr(held, kind) + getattr(wanted, kind)
+        for field, kind, limit in self._limits:
+            needed = self.spent[field] + held[field] + wanted[field]
+            if (held.openings or held.guesses) and (each := self.opening[field]):
+                guesses = min(held.guesses, limit * _MOST_FOR_GUESSES // each)
                 needed += (held.openings + guesses) * each
-                if needed > limit * share and not math.isclose(needed, limit * share):
-                    return kind
+            if needed > limit * share and not math.isclose(needed, limit * share):
+                return kind
         if limit := self.budget.seconds:
             waiting = min(depth, held.rounds + held.openings + held.guesses)
             elapsed = (now - self._started_at) / 1e9

@@ -4,6 +4,8 @@ What a request's input has grown by, less the model's own last turn, is what its
 Those tokens are paid for again in each later round, until the history is cut.
 """
 
+from operator import itemgetter
+
 from roundtrace._base.prices import Price
 from roundtrace._base.records import Usage
 
@@ -13,6 +15,7 @@ Shares = list[tuple[str, float, float | None]]
 _FRAMING = 4  # A result takes a few tokens even if it is empty.
 _LEAST_TO_LEARN_FROM = 200
 _PIECES_KEPT = 512
+_size_of = itemgetter(1)
 # If the input grows by less than this share of our guess, something else must have left it.
 _LEAST_OF_A_BLIND_GUESS, _LEAST_OF_A_LEARNED_GUESS = 0.33, 0.6
 
@@ -42,7 +45,7 @@ class Carried:
         tokens, last = usage.input_tokens or 0, self._last
         self._is_being_cut |= length is not None and length <= self._length
         self._last, self._length = usage, length or 0
-        guess = sum([each for _, each in self._new])
+        guess = sum(map(_size_of, self._new))
         before, entering = 0, min(guess, tokens)
         if last is None:
             self._preamble = tokens - entering
@@ -72,7 +75,7 @@ class Carried:
         if last.reasoning_tokens:  # Some providers send reasoning back to the model, and some not.
             spoken = max(turn - last.reasoning_tokens, 0)
             turn = min(turn, spoken, key=lambda tokens: abs(growth - tokens - guess))
-        tools = {tool for tool, _ in self._new}
+        tools = dict(self._new).keys()
         is_learned = tools <= self._densities.keys()
         least = guess * (_LEAST_OF_A_LEARNED_GUESS if is_learned else _LEAST_OF_A_BLIND_GUESS)
         self._is_being_cut |= growth < least

@@ -1,6 +1,5 @@
 """Foresees what a conversation's next rounds will use, from its rounds so far."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from roundtrace._base.prices import Price, token_cost
@@ -26,8 +25,15 @@ class Spend(NamedTuple):
     guesses: float = 0
     """The same, where nothing has shown that they will come at all."""
 
-    def plus(self, other: Sequence[float], times: float = 1) -> "Spend":
-        return Spend(*[own + times * added for own, added in zip(self, other, strict=True)])
+    def plus(self, other: "Spend", times: float = 1) -> "Spend":
+        cost, tokens, rounds, openings, guesses = other
+        return Spend(
+            self.cost + times * cost,
+            self.tokens + times * tokens,
+            self.rounds + times * rounds,
+            self.openings + times * openings,
+            self.guesses + times * guesses,
+        )
 
 
 NOTHING = Spend()

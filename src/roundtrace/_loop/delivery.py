@@ -12,7 +12,7 @@ from roundtrace._guards.wrap_up import TEXTS, USUAL_ANSWER_TOOLS, WrapUp
 
 from .calls import Call
 from .conversations import Batch, Conversation, Placement
-from .edits import Edit, anchor_at, apply, locate
+from .edits import Edit, Settled, anchor_at, apply, locate
 from .ledger import Answers
 from .plain_form import plain_form
 from .policy import Policy
@@ -34,6 +34,8 @@ class Delivery:
         self._policy = policy
         self._single_turn = options.get("single_turn")
         self._edits: list[Edit] = []
+        """Those that are not settled."""
+        self._settled = Settled()
         self._response_model: str | None = None
         self._saw_thinking = False
 
@@ -188,12 +190,15 @@ class Delivery:
         `by_id` says that call ids are unique, so that text can be placed in any conversation.
         """
         format_, request, conversation = placement.format, placement.request, placement.conversation
-        if not self._edits or not request.editable:
+        if not (self._edits or self._settled.edits) or not request.editable:
             return None
         # The run has moved to a model that would sign text which the next turn lacks.
         stored = not (self._single_turn or request.server_held)
         if stored and signs_history(request.model, None, thinking=request.thinking):
             return None
+        # With ids that repeat, an old anchor moves whenever its id comes again.
+        if not (by_id and self._settled.still_fits(messages)):
+            self._unsettle()
         candidates = [
             edit
             for edit in self._edits
@@ -201,10 +206,19 @@ class Delivery:
             or (by_id and edit.anchor.conversation.format is format_)
         ]
         edited, applied = apply(format_, candidates, messages)
-        if len(applied) < len(self._edits):
-            found = set(applied)
-            self._edits = [e for e in self._edits if e in found or e.may_return(conversation)]
-        return edited if applied else None
+        settled, found = self._settled, set(applied)
+        if any(edit.anchor.index < len(settled.given) for edit in applied):
+            self._unsettle()
+            return self.with_sent_text(placement, messages, by_id=by_id)
+        self._edits = [e for e in self._edits if e not in found and e.may_return(conversation)]
+        edited[: len(settled.given)] = settled.edited
+        if applied:
+            settled.extend(messages, edited, applied)
+        return edited if settled.edits else None
+
+    def _unsettle(self) -> None:
+        if self._settled.edits:
+            self._edits[:0], self._settled = self._settled.edits, Settled()
 
     def with_closing_text(self, placement: Placement, messages: Sequence[Any]) -> list[Any]:
         format_, text = placement.format, placement.closing_text or ""
@@ -218,10 +232,11 @@ class Delivery:
         if batch and locate(format_, batch.anchor, request.messages):
             ending = self._policy.wrap_up_of(conversation)
             self._add_text(conversation, batch, request, ending, into_history=True)
+        self._unsettle()
         own = [edit for edit in self._edits if edit.anchor.conversation is conversation]
         messages, applied = apply(format_, own, request.messages)
         self._edits = [edit for edit in self._edits if edit not in applied]
         return messages
 
     def close(self) -> None:
-        self._edits.clear()
+        self._edits, self._settled = [], Settled()

@@ -133,3 +133,37 @@ def _redo(edit: Edit, finder: _Finder) -> bool:
         edit.replacement = finder.format.attach(message, edit.text, apart=edit.apart)
     edit.remembered = snapshot([message, edit.replacement], trust_objects=False)
     return True
+
+
+class Settled:
+    """The start of the latest request, with its edits made. The next request usually repeats it.
+
+    Comparing whole lists takes a tenth of the time that making each edit again would.
+    """
+
+    def __init__(self) -> None:
+        self.edits: list[Edit] = []
+        self.given: list[Any] = []
+        self.edited: list[Any] = []
+        self._indexes: list[int] = []
+        self._replacements: list[Sequence[Any]] = []
+        self._snapshots: tuple[list[Any], list[Any]] = [], []
+
+    def still_fits(self, messages: Sequence[Any]) -> bool:
+        """Someone may have changed an anchor's message, or its replacement, in place."""
+        return messages[: len(self.given)] == self.given and self._snapshots == (
+            list(map(messages.__getitem__, self._indexes)),
+            self._replacements,
+        )
+
+    def extend(self, messages: Sequence[Any], edited: list[Any], edits: Sequence[Edit]) -> None:
+        """`edited` is `messages` with the settled edits and these further ones."""
+        for edit in edits:
+            self.edits.append(edit)
+            self._indexes.append(edit.anchor.index)
+            self._replacements.append(edit.replacement)
+            for snapshots, remembered in zip(self._snapshots, edit.remembered, strict=True):
+                snapshots.append(remembered)
+        after = len(messages) - 1 - max(edit.anchor.index for edit in edits)
+        self.given = list(messages[: len(messages) - after])
+        self.edited = edited[: len(edited) - after]

@@ -61,8 +61,8 @@ class Ledger:
         self._argument_sizes: dict[Call, int] = {}
         self._kept_arguments = 0
 
-    def expect_result(self, call: Call) -> Closed | None:
-        """Open a call. That closes the oldest one if there are too many."""
+    def expect_result(self, call: Call, size: int) -> Closed | None:
+        """Open a call with arguments of this size. If too many are open, the oldest closes."""
         self._open[call] = None
         self._unclaimed.add(call)
         self._open_in.setdefault(call.conversation, {})[call] = None
@@ -74,7 +74,7 @@ class Ledger:
             self._ids_seen.put(call.id, None)
         if not call.fills_schema:
             self._awaited_names[call.name] += 1
-        self._argument_sizes[call] = size = len(str(call.arguments))
+        self._argument_sizes[call] = size
         self._kept_arguments += size
         while self._kept_arguments > MAX_KEPT_ARGUMENTS:
             oldest = next(iter(self._argument_sizes))

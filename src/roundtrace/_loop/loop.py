@@ -187,7 +187,7 @@ class Loop:
                 self._budgeting.count_call(call)
             if placement.is_manual:
                 self.manual.open_calls.append(call)
-            if oldest := self._ledger.expect_result(call):
+            if oldest := self._ledger.expect_result(call, len(str(arguments))):
                 self._outcomes.take_in([oldest], at)
         if conversation.request and not self._ledger.ids_are_unique:
             history = conversation.history

@@ -51,7 +51,7 @@ class Purse:
         return Line(Trend(self._first_round))
 
     def _hold(self, amount: Spend, times: int = 1) -> None:
-        for allowance in self._allowances:
+        for allowance in self._allowances if any(amount) else ():
             allowance.held = allowance.held.plus(amount, times)
 
     def _hold_for(self, line: Line, *, is_waiting: bool) -> None:
@@ -89,7 +89,12 @@ class Purse:
         """
         if line.is_waiting:
             line.trend.slowest_tools = max(line.trend.slowest_tools, (now - line.replied_at) / 1e9)
-        if lacking := self._ran_out() or self._lacking(line, forecast, 1, now):
+        ran_out = self._ran_out()
+        if not (
+            ran_out or self._lacking(line, forecast, _ROUNDS_OF_WARNING, now, _SHARE_AT_WARNING)
+        ):
+            return None  # This is stricter than each of the tests below, and is the usual case.
+        if lacking := ran_out or self._lacking(line, forecast, 1, now):
             line.wrap_up = line.wrap_up or WrapUp("budget", lacking[1])
             return None
         low = self._lacking(line, forecast, _ROUNDS_OF_WARNING, now)
@@ -146,9 +151,10 @@ class Purse:
         if overdrawn and not is_owed:
             self._take_spare_request(*overdrawn)
         was_waiting, line.answer, self._latest = line.is_waiting, forecast.answer, line
-        self._hold_for(line, is_waiting=False)
         held = forecast.request.plus(forecast.answer, loops and not line.wrap_up)
-        self._hold(held)
+        self._hold(held.plus(line.held, -1))
+        line.held, line.is_waiting = NOTHING, False
+        self._waiting.pop(line, None)
         return Ticket(line, size, held, now, was_waiting)
 
     def _run_out(self, allowance: Allowance, kind: BudgetKind) -> None:

@@ -28,6 +28,8 @@ class Cost(NamedTuple):
     dollars: float | None = None
     is_complete: bool = False
     """False if something more was billed, whose price we do not know."""
+    price: Price | None = None
+    """The rates of its plain tokens, if those are what it was worked out from."""
 
 
 UNKNOWN_COST = Cost()
@@ -63,8 +65,8 @@ class Listing:
 
     def cost(self, usage: Usage, details: Details) -> Cost:
         price = self.price(usage.input_tokens)
-        if price and self._bills_only_tokens and _TEXT_DETAILS.issuperset(details or ()):
-            return Cost(token_cost(price, usage, details), not self._may_be_dearer)
+        if price and self._bills_only_tokens and (not details or _TEXT_DETAILS.issuperset(details)):
+            return Cost(token_cost(price, usage, details), not self._may_be_dearer, price)
         if not (price or any(key.endswith("_mtok") for key in self._listed)):
             return UNKNOWN_COST
         priced = {

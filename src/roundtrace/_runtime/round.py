@@ -145,7 +145,8 @@ class Round:
             if reply.error_code or not (reply.complete or abandoned):
                 failure = reply.error_code or "incomplete_reply"
         with contained("pricing a round"):
-            cost, self.price = cost_of(request, reply), price_of(request, reply)
+            cost = cost_of(request, reply)
+            self.price = cost.price or price_of(request, reply)
         # A request that the provider rejected costs nothing. One that timed out may have been run.
         has_raised = error is not None and not reply.id and "Timeout" not in (failure or "")
         self.was_rejected = has_raised or reply.was_rejected

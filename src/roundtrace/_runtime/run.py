@@ -130,18 +130,19 @@ class RunState:
     def ask(self, question: Callable[[Loop, int], _Value]) -> _Value:
         """Call `question` with the up-to-date loop and the time. Record what the loop infers."""
         try:
-            return self._ask(question)
+            with self._lock:
+                if self._open_rounds:
+                    self._read_open_streams()
+                return question(self._loop, time.time_ns())
         finally:
             self._record_inferred_calls()
 
-    def _ask(self, question: Callable[[Loop, int], _Value]) -> _Value:
-        with self._lock:
-            # A loop may run a tool, or send its next request, before its stream has ended.
-            for round_, placement in list(self._open_rounds.items()):
-                if round_.first_output_at is not None and not round_.ended and round_.index >= 0:
-                    asked_at = round_.finished_at or round_.active_at
-                    self._loop.after_reply(placement, round_.peek(), round_.index, asked_at)
-            return question(self._loop, time.time_ns())
+    def _read_open_streams(self) -> None:
+        """A loop may run a tool, or send its next request, before its stream has ended."""
+        for round_, placement in list(self._open_rounds.items()):
+            if round_.first_output_at is not None and not round_.ended and round_.index >= 0:
+                asked_at = round_.finished_at or round_.active_at
+                self._loop.after_reply(placement, round_.peek(), round_.index, asked_at)
 
     def read(self, reader: Callable[[Totals, list[Round]], _Value]) -> _Value:
         """Call `reader` with the totals, and with the rounds that these do not hold yet."""

@@ -79,7 +79,9 @@ class RunSpan:
         self._span.set_attributes(
             {
                 names.RUN_OUTCOME: outcome,
-                **totals.attributes(has_open_runs=has_open_runs),
+                **totals.attributes(
+                    self._telemetry.backend.longest_attribute, has_open_runs=has_open_runs
+                ),
                 names.RUN_TOOL_REFUSALS: summary.tool_refusals,
                 names.RUN_REPEAT_NOTICES: summary.repeat_notices,
             }

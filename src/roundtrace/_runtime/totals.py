@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from roundtrace._base.records import UNKNOWN_USAGE, ToolCost, Usage, total_usage
@@ -76,6 +77,19 @@ def cost_by_tool(parts: Sequence[Sums], _: Iterable[Round] = ()) -> dict[str, To
     return dict(sorted(found.items(), key=lambda item: (-item[1].input_tokens, item[0])))
 
 
+def _as_json(by_tool: dict[str, ToolCost], longest: int | None) -> str | None:
+    """As many of the dearest tools as fit, since the SDK's own cut would leave broken JSON."""
+    shown = {
+        tool: {"input_tokens": tokens, "cost_usd": cost and round(cost, 8)}
+        for tool, (tokens, cost) in islice(by_tool.items(), _TOOLS_ON_THE_SPAN)
+    }
+    while shown:
+        if len(text := json.dumps(shown)) <= (longest or len(text)):
+            return text
+        shown.popitem()
+    return None
+
+
 class Totals:
     """A run's sums over ended calls. Whoever reads them adds the calls that are still open."""
 
@@ -102,15 +116,10 @@ class Totals:
             else self._last_usage
         )
 
-    def attributes(self, *, has_open_runs: bool) -> dict[str, Any]:
+    def attributes(self, longest: int | None, *, has_open_runs: bool) -> dict[str, Any]:
         parts = self.own, self.nested
         own = self.own.usage()
         total = own + self.nested.usage() if self.nested.usages else own
-        tools = list(cost_by_tool(parts).items())[:_TOOLS_ON_THE_SPAN]
-        shown = {
-            tool: {"input_tokens": tokens, "cost_usd": cost and round(cost, 8)}
-            for tool, (tokens, cost) in tools
-        }
         totals = {
             names.RUN_ROUNDS: self.rounds,
             names.RUN_INPUT_TOKENS: own.input_tokens,
@@ -121,7 +130,7 @@ class Totals:
             names.RUN_TOTAL_OUTPUT_TOKENS: total.output_tokens,
             names.RUN_TOTAL_COST: cost_so_far(parts, ()),
             names.RUN_COST_IS_COMPLETE: not has_open_runs and is_complete(parts, ()),
-            names.RUN_COST_BY_TOOL: json.dumps(shown, ensure_ascii=False) if shown else None,
+            names.RUN_COST_BY_TOOL: _as_json(cost_by_tool(parts), longest),
             names.RUN_MODEL_REFUSALS: self._model_refusals,
         }
         return {name: value for name, value in totals.items() if value is not None}
