@@ -58,12 +58,12 @@ async def runs_at_once(client, count):
 def test_a_thousand_runs_at_once_keep_their_own_spans(captured):
     asyncio.run(runs_at_once(looping_client(), 1000))
     spans, runs = captured.spans, {run.span_id: run for run in captured.runs}
-    assert (len(spans), len(runs)) == (4000, 1000)
+    assert (len(spans), len(runs)) == (5000, 1000)  # The fifth is the last warning's marker.
+    parents = runs | {span.span_id: span for span in captured.rounds}
     for span in (span for span in spans if span.span_id not in runs):
-        assert (
-            runs[span.parent_id].attributes["gen_ai.conversation.id"]
-            == span.attributes["gen_ai.conversation.id"]
-        )
+        assert (parents if "roundtrace.marker" in span.attributes else runs)[
+            span.parent_id
+        ].attributes["gen_ai.conversation.id"] == span.attributes["gen_ai.conversation.id"]
     assert captured.total("gen_ai.client.inference.usage.input_tokens") == 200_000
 
 
@@ -241,7 +241,7 @@ def test_a_stream_collected_while_we_hold_a_lock_ends_on_another_thread(
 ):
     """Ending it on the spot would take the run's lock second; all other code takes it first."""
 
-    def collect(*_):
+    def collect(*_, **__):
         streams.clear()
         return gc.collect()
 
