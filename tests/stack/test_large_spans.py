@@ -81,11 +81,12 @@ def test_six_runs_with_the_largest_content_and_then_a_small_one(stack, send):
     spans = eventually(spans_of_all_runs, 30)
     for name in ROUND + TOOL:
         sent = [pair.value for s in witness.spans for pair in s.attributes if pair.key == name]
-        assert len(sent) == 6
+        copies = 2 if name.endswith(".messages") else 1  # A run has its question and its answer.
+        assert len(sent) == 6 * copies
         assert all(content.ByteSize() > 0.95 * FULL for content in sent)
         expected = [json.loads(c.string_value) if c.string_value else plain(c) for c in sent]
         kept = [json.loads(joined(found, name)) for found in spans if f"{name}.0" in tags(found)]
-        assert [content in kept for content in expected] == [True] * 6
+        assert [content in kept for content in expected] == [True] * len(sent)
     assert [tags(found).get("gen_ai.usage.input_tokens") for found in spans].count(1) >= 6
     assert_all_is_well(stack)
 
