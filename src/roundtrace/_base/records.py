@@ -202,7 +202,7 @@ class Reply:
     error_code: str | None = None
     """A failure that the provider reported under HTTP 200."""
     was_rejected: bool = False
-    """The provider answered with an error's status, so the call costs nothing."""
+    """The provider turned the request down, so the call costs nothing."""
     queued: bool = False
     """The work goes on in the background, and a later poll brings the result."""
     has_thinking: bool = False
@@ -210,6 +210,10 @@ class Reply:
     """The provider would reject text beside the results of these calls."""
     output: Callable[[], list[Message]] = list
     """Called only when content is captured."""
+
+    def bills(self, **counts: int) -> None:
+        """Note what is billed beside the tokens, such as searches."""
+        self.usage_details = {**(self.usage_details or {}), **counts}
 
     def tool_names(self) -> tuple[str, ...]:
         return tuple([call.name for call in (*self.tool_calls, *self.alternative_calls)])

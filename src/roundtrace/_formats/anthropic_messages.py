@@ -216,10 +216,8 @@ class MessagesFormat(Format):
                 reply.has_thinking = True
             elif kind in ("server_tool_use", "mcp_tool_use"):
                 unanswered.add(text(block.get("id")))
-                if (text(block.get("name")) or "").endswith(
-                    "code_execution"
-                ):  # Billed by the hour.
-                    reply.usage_details = {**(reply.usage_details or {}), "containers": 1}
+                if (text(block.get("name")) or "").endswith("code_execution"):
+                    reply.bills(containers=1)  # These are billed by the hour.
             elif kind == "fallback":
                 reply.refusal = "fallback"
             elif kind != "text":

@@ -146,7 +146,7 @@ class ConverseFormat(Format):
             ):
                 calls.append(ToolCall(name, use.get("input"), call_id))
             elif name:  # Nova's web grounding and its code interpreter are billed apart.
-                reply.usage_details = {**(reply.usage_details or {}), "hosted_tools": 1}
+                reply.bills(hosted_tools=1)
             if view(view(block.get("reasoningContent")).get("reasoningText")).get("signature"):
                 reply.has_thinking = True
         reply.tool_calls = calls

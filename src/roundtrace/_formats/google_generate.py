@@ -162,10 +162,10 @@ def _count_searches(grounding: Fields, reply: Reply) -> None:
     if queries := len(items(grounding.get("web_search_queries"))):
         # Before Gemini 3, a grounded prompt is billed once however many queries it makes.
         billed = 1 if (reply.model or "").startswith(("gemini-1", "gemini-2")) else queries
-        reply.usage_details = {**(reply.usage_details or {}), "web_searches": billed}
+        reply.bills(web_searches=billed)
     chunks = map(_fields, items(grounding.get("grounding_chunks")))
     if grounding.get("retrieval_queries") or any(chunk.get("maps") for chunk in chunks):
-        reply.usage_details = {**(reply.usage_details or {}), "hosted_tools": 1}
+        reply.bills(hosted_tools=1)
 
 
 def _calls(candidate: Fields) -> list[ToolCall]:

@@ -45,7 +45,7 @@ from .openai_common import (
     output_type,
     result_output,
 )
-from .openai_usage import read_usage
+from .openai_usage import CHAT_KEYS, read_usage
 
 PARAMETERS = {
     "max_tokens": "gen_ai.request.max_tokens",
@@ -60,12 +60,6 @@ PARAMETERS = {
     "n": "gen_ai.request.choice.count",
     "reasoning_effort": "gen_ai.request.reasoning.level",
 }
-_USAGE_KEYS = (
-    "prompt_tokens",
-    "completion_tokens",
-    "prompt_tokens_details",
-    "completion_tokens_details",
-)
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
 
@@ -164,7 +158,7 @@ class ChatFormat(OpenAIFormat):
             reply.refusal = reply.refusal or refusal_in(error)
         read_endings(reply, reasons, has_output=has_output)
         if usage := fields.get("usage") or _usage_from_timings(fields.get("timings")):
-            read_usage(fields, view(usage), _USAGE_KEYS, reply)
+            read_usage(fields, view(usage), CHAT_KEYS, reply)
         if "-search-" in (reply.model or ""):  # OpenAI bills a search for each call of these.
             reply.usage_details = {"web_searches": 1, **(reply.usage_details or {})}
         return reply

@@ -32,7 +32,7 @@ from .openai_common import (
     output_type,
     result_output,
 )
-from .openai_usage import read_usage
+from .openai_usage import RESPONSES_KEYS, read_usage
 
 _PARAMETERS = {
     "max_output_tokens": "gen_ai.request.max_tokens",
@@ -40,7 +40,6 @@ _PARAMETERS = {
     "top_p": "gen_ai.request.top_p",
     "previous_response_id": "gen_ai.request.previous_response.id",
 }
-_USAGE_KEYS = ("input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details")
 # Each kind of call that a client may have to run, and the field that holds its arguments.
 _ARGUMENTS_OF = {
     "function_call": "arguments",
@@ -131,7 +130,7 @@ def _count_hosted_calls(output: list[Fields], tool_usage: Fields, reply: Reply) 
     if (searches := count(view(tool_usage.get("web_search")).get("num_requests"))) is not None:
         billed["web_searches"] = searches
     if billed := {name: calls for name, calls in billed.items() if calls}:
-        reply.usage_details = {**(reply.usage_details or {}), **billed}
+        reply.bills(**billed)
 
 
 class ResponsesFormat(OpenAIFormat):
@@ -177,7 +176,7 @@ class ResponsesFormat(OpenAIFormat):
         )
         reply.complete = not reply.queued and status != "cancelled" and bool(status or output)
         if usage := view(fields.get("usage")):
-            read_usage(fields, usage, _USAGE_KEYS, reply)
+            read_usage(fields, usage, RESPONSES_KEYS, reply)
         self._read_output(output, reply)
         _count_hosted_calls(output, view(fields.get("tool_usage")), reply)
         reason = "tool_calls" if reply.tool_calls else "stop"

@@ -10,6 +10,13 @@ from .base import Fields, count, positive, text, view
 
 UsageKeys = tuple[str, str, str, str]
 """A format's keys for the input count, the output count, and the details of each."""
+CHAT_KEYS = (
+    "prompt_tokens",
+    "completion_tokens",
+    "prompt_tokens_details",
+    "completion_tokens_details",
+)
+RESPONSES_KEYS = ("input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details")
 
 _VENDORS_KEYS = frozenset(
     {

@@ -7,12 +7,8 @@ from roundtrace._base.records import Endpoint, Reply, Request, Usage, short
 
 from .base import Fields, Fold, count, items, view
 from .openai_chat import ChatFormat
-from .openai_usage import read_usage
+from .openai_usage import CHAT_KEYS, RESPONSES_KEYS, read_usage
 
-_OPENAIS_KEYS = (
-    ("input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details"),
-    ("prompt_tokens", "completion_tokens", "prompt_tokens_details", "completion_tokens_details"),
-)
 # Where the others put their counts: the path to an object, and its keys for input and output.
 # Those with no key for output are for embeddings.
 _PLACES = (
@@ -54,7 +50,7 @@ class UsageOnly(ChatFormat):
         fields = view(body)
         reply = Reply(short(fields.get("id")), short(fields.get("model")), complete=True)
         usage = view(fields.get("usage"))
-        if keys := next((keys for keys in _OPENAIS_KEYS if keys[0] in usage), None):
+        if keys := next((keys for keys in (RESPONSES_KEYS, CHAT_KEYS) if keys[0] in usage), None):
             read_usage(fields, usage, keys, reply)
         else:
             reply.usage = _usage_elsewhere(fields, has_output=self._operation != "embeddings")

@@ -104,23 +104,16 @@ class Budgeting:
             self._policy.add_notice(Notice(call, allowance.cap_notice(call.name)))
 
     def after_round(
-        self,
-        placement: Placement,
-        reply: Reply,
-        cost: float | None,
-        price: Price | None,
-        at: int,
-        *,
-        was_rejected: bool,
+        self, placement: Placement, reply: Reply, cost: float | None, price: Price | None, at: int
     ) -> None:
         ticket, usage = placement.ticket, reply.usage
         if ticket is None:  # It is no round, but an embedding for instance.
-            if not (usage.known or was_rejected):
+            if not (usage.known or reply.was_rejected):
                 usage = Usage(int(tokens_in(dict(placement.request.body))), 0)
             self.purse.charge(usage, cost, price, rounds=0)
             return
         self.purse.release(ticket, failed=not reply.complete)
-        if was_rejected:
+        if reply.was_rejected:
             self.purse.charge(Usage(), 0, price, rounds=1)
             return
         if usage.input_tokens is None or usage.output_tokens is None:

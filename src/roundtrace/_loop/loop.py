@@ -194,20 +194,11 @@ class Loop:
             history.remember(request.messages, history.shared_with(request.messages))
 
     def after_round(
-        self,
-        placement: Placement,
-        reply: Reply,
-        cost: float | None,
-        price: Price | None,
-        at: int,
-        *,
-        was_rejected: bool,
+        self, placement: Placement, reply: Reply, cost: float | None, price: Price | None, at: int
     ) -> Shares:
         """Take in what a call has used, and give each tool's share of its input."""
         if self._budgeting:
-            self._budgeting.after_round(
-                placement, reply, cost, price, at, was_rejected=was_rejected
-            )
+            self._budgeting.after_round(placement, reply, cost, price, at)
         request, carried = placement.request, placement.carried
         if carried is None or not request.is_round or not reply.usage.input_tokens:
             return []

@@ -56,7 +56,7 @@ class Round:
         self.first_output_at: int | None = None
         self.finished_at: int | None = None
         """When a stream's finish reason came. The caller may run tools before it reads on."""
-        self.ended = self.was_rejected = False
+        self.ended = False
         self.price: Price | None = None
         self._telemetry = telemetry
 
@@ -148,8 +148,8 @@ class Round:
             cost = cost_of(request, reply)
             self.price = cost.price or price_of(request, reply)
         # A request that the provider rejected costs nothing. One that timed out may have been run.
-        has_raised = error is not None and not reply.id and "Timeout" not in (failure or "")
-        self.was_rejected = has_raised or reply.was_rejected
+        if error is not None and not reply.id and "Timeout" not in (failure or ""):
+            reply.was_rejected = True
         first_output = self.first_output_at
         return reply, RoundFigures(
             (
@@ -165,7 +165,7 @@ class Round:
             usage=reply.usage,
             usage_details=reply.usage_details,
             cost=cost.dollars,
-            cost_is_complete=self.was_rejected or is_whole(cost, reply),
+            cost_is_complete=reply.was_rejected or is_whole(cost, reply),
             seconds=spans.seconds(self.started_at, self.active_at),
             first_chunk_seconds=first_output and spans.seconds(self.started_at, first_output),
         )

@@ -288,12 +288,7 @@ class RunState:
         placement = self._open_rounds[round_]
         with contained("counting a round"):
             figures.by_tool = self._loop.after_round(
-                placement,
-                reply,
-                figures.cost,
-                round_.price,
-                round_.active_at,
-                was_rejected=round_.was_rejected,
+                placement, reply, figures.cost, round_.price, round_.active_at
             )
         self._totals.add(round_.index, figures)
         lacks_usage = round_.first_output_at and reply.complete and not reply.usage.known
