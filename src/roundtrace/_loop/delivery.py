@@ -97,8 +97,7 @@ class Delivery:
         offered = format_.definitions(request.tools)
         kept = {tool["name"] for tool in offered}.difference(placement.withdrawn_tools)
         if offered and not kept and placement.ticket:
-            line = placement.ticket.line
-            line.wrap_up = line.wrap_up or WrapUp("budget", "tool_calls")
+            placement.ticket.line.run_out_of("tool_calls")
         is_safe = (
             request.editable
             and not self._signs(request)

@@ -30,6 +30,10 @@ class Line:
     """One of its tools has started a line, so the others probably will too."""
     wrap_up: WrapUp | None = None
 
+    def run_out_of(self, kind: str) -> None:
+        """The line must now answer. The first budget that runs out stays the cause."""
+        self.wrap_up = self.wrap_up or WrapUp("budget", kind)
+
 
 class Ticket(NamedTuple):
     """A request that the budget has let go out."""

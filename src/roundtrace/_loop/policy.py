@@ -137,8 +137,7 @@ class Policy:
             return Admission(call)
         if call.was_withdrawn and not refusal and call.conversation and call.conversation.line:
             # Nothing else can keep this model from the tool.
-            line = call.conversation.line
-            line.wrap_up = line.wrap_up or WrapUp("budget", "tool_calls")
+            call.conversation.line.run_out_of("tool_calls")
         if refusal and refusal.text is None:
             self.add_notice(Notice(call, f"{repeats.NOT_FROM_THE_USER} {text}"))
         details = {"reason": reason or "repeated_failure"}

@@ -15,7 +15,6 @@ from roundtrace._base.records import Usage
 from roundtrace._base.safety import warn_once
 from roundtrace._guards.allowance import Allowance
 from roundtrace._guards.forecast import HIGH_PRICE, NOTHING, Forecast, Spend, Trend
-from roundtrace._guards.wrap_up import WrapUp
 
 from .lines import Line, Ticket
 
@@ -95,7 +94,7 @@ class Purse:
         ):
             return None  # This is stricter than each of the tests below, and is the usual case.
         if lacking := ran_out or self._lacking(line, forecast, 1, now):
-            line.wrap_up = line.wrap_up or WrapUp("budget", lacking[1])
+            line.run_out_of(lacking[1])
             return None
         low = self._lacking(line, forecast, _ROUNDS_OF_WARNING, now)
         low = low or self._lacking(line, forecast, 0, now, _SHARE_AT_WARNING)
@@ -146,7 +145,7 @@ class Purse:
         if loops and line.wrap_up:
             lacking = lacking or self._lacking(line, forecast, 1, now)
         if lacking:
-            line.wrap_up = line.wrap_up or WrapUp("budget", lacking[1])
+            line.run_out_of(lacking[1])
             self._run_out(*lacking)
         if overdrawn and not is_owed:
             self._take_spare_request(*overdrawn)

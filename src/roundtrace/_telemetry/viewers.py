@@ -1,4 +1,4 @@
-"""What Phoenix and MLflow need beyond the conventions. Nothing else in roundtrace reads these."""
+"""What Phoenix and MLflow need beyond the conventions."""
 
 import json
 from collections.abc import Sequence
