@@ -8,7 +8,7 @@ import random
 import pytest
 
 from roundtrace import LimitExceeded, RepeatGuard, RoundWarning
-from roundtrace._guards.repeats import Failures, Progress, Result, identity, parse_arguments
+from roundtrace._guards.repeats import Brought, Failures, Progress, identity, parse_arguments
 from roundtrace._guards.rounds import RoundBudget
 from roundtrace._guards.signing import signs_history
 from roundtrace._guards.wrap_up import WrapUp
@@ -128,7 +128,7 @@ def test_a_cyclic_argument_is_walked_once():
 )
 def test_when_notices_are_due(guard, expected):
     progress = Progress(guard)
-    rounds = [progress.judge([Result("t", 1, 7, False, False, n)])[1] for n in range(1, 8)]
+    rounds = [progress.judge([Brought("t", 1, 7, False, False, n)])[1] for n in range(1, 8)]
     assert {found.times: found.step for round_ in rounds for found in round_} == expected
     assert max(map(len, rounds)) == 1
 
@@ -154,7 +154,7 @@ def test_a_run_is_stopped_only_by_a_stretch_without_news():
             had_news = not seen.issuperset(calls)
             seen.update(calls)
             stale_calls = 0 if had_news else stale_calls + len(calls)
-            _, found = progress.judge([Result("t", *call, False, False, 1) for call in calls])
+            _, found = progress.judge([Brought("t", *call, False, False, 1) for call in calls])
             if any(finding.step == "stop" for finding in found):
                 stops += 1
                 assert stale_calls >= 6

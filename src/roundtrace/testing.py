@@ -17,9 +17,9 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 from opentelemetry.trace import StatusCode
 
 from ._export.router import router
-from ._runtime.run import waits_for_a_stream
+from ._runtime.run import live_runs
 from ._telemetry import names
-from ._telemetry.backend import backend_on
+from ._telemetry.backend import Backend, backend_on
 
 __all__ = ["Captured", "Event", "Point", "Span", "capture"]
 
@@ -157,6 +157,12 @@ class Captured:
         return sum(point.value for point in points if wanted <= point.attributes.items())
 
 
+def _waits_for_a_stream(backend: Backend) -> bool:
+    """Whether a run on this backend has returned, and is kept open by an unread stream."""
+    runs = (run for run in list(live_runs) if run.telemetry.backend is backend)
+    return any(run.returned_at and run.open_rounds for run in runs)
+
+
 @contextmanager
 def capture(*, sampler: Sampler = ALWAYS_ON) -> Iterator[Captured]:
     """Keep all of roundtrace's telemetry in memory during the block, from every thread.
@@ -176,5 +182,5 @@ def capture(*, sampler: Sampler = ALWAYS_ON) -> Iterator[Captured]:
     backend = backend_on(captured.tracer_provider, captured.meter_provider)
     with router.diverted_to(backend):
         yield captured
-        if waits_for_a_stream(backend):
+        if _waits_for_a_stream(backend):
             gc.collect()  # A dropped stream may be waiting in a reference cycle.

@@ -8,6 +8,7 @@ from roundtrace._base.checks import require_plain_function, require_text
 from roundtrace._base.options import Options, checked
 from roundtrace._runtime.activity import Activity
 from roundtrace._runtime.context import defaults_here
+from roundtrace._runtime.run_return import end_run
 
 from .eager import with_eager_keywords
 from .run import Run, prepare_off_loop
@@ -30,7 +31,7 @@ class _AgentCall(Activity):
         self.scope = self._run._start(kwargs.pop(_MADE_UNDER, None))
 
     def end(self, error: BaseException | None, result: Any = None) -> None:
-        self._run._state.end(error)
+        end_run(self._run._state, error)
 
 
 def _decorate(wrap_named: Callable[[Callable[..., Any], str], Any], function: Any) -> Any:

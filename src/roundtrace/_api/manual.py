@@ -24,6 +24,8 @@ from roundtrace._loop.conversations import Placement
 from roundtrace._pricing.loading import price_list
 from roundtrace._runtime.context import Frame, Scope
 from roundtrace._runtime.round import Round
+from roundtrace._runtime.round_end import end_round
+from roundtrace._runtime.round_start import open_round, steer
 from roundtrace._runtime.run import RunState
 
 
@@ -69,8 +71,8 @@ class ManualRound:
 
     def __enter__(self) -> Self:
         placement = Placement(ANY_FORMAT, self._request, is_manual=True)
-        self._run.steer(placement, [Result(*given, raw=given.output) for given in self._results])
-        self._round = self._run.open_round(placement, {})
+        steer(self._run, placement, [Result(*given, raw=given.output) for given in self._results])
+        self._round = open_round(self._run, placement, {})
         self._round.read = lambda: self._reply
         self._scope = Scope(Frame(self._run, in_round=True), self._round.context)
         self._scope.__enter__()
@@ -82,7 +84,7 @@ class ManualRound:
         self._scope.__exit__()
         self._reply.complete = self._reply.complete or error is None
         if self._round is not None:
-            self._run.end_round(self._round, error)
+            end_round(self._run, self._round, error)
 
     async def __aenter__(self) -> Self:
         await price_list.wait_off_loop()
@@ -147,4 +149,4 @@ class ManualRound:
                 ANY_FORMAT.message(message, "assistant") for message in _as_messages(output)
             ],
         )
-        self._run.end_round(self._round)
+        end_round(self._run, self._round)

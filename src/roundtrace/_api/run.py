@@ -16,6 +16,7 @@ from roundtrace._export.router import router
 from roundtrace._runtime import context, totals
 from roundtrace._runtime.defaults import Defaults, applied, for_a_run, inside_a_run
 from roundtrace._runtime.run import RunState
+from roundtrace._runtime.run_return import end_run
 
 from .manual import ManualRound, manual_request
 
@@ -62,11 +63,18 @@ class Run:
         frame, outer = context.current_frame(), for_a_run(context.defaults_here(), made_under)
         options = merged(outer.options, self._options) if outer else self._options
         parent = frame.run if frame and frame.run.returned_at is None else None
-        state = self._started = RunState(options, parent, context.call_listener)
+        redact = self._redacted if "redact" in options else None
+        state = self._started = RunState(options, parent, redact)
         state.public = self
         return context.ResumableScope(
             context.Frame(state), state.context, inside_a_run(options, outer)
         )
+
+    def _redacted(self, text: str) -> str:
+        state = self._state
+        redact: Any = state.options["redact"]
+        redacted = context.call_listener(redact, text, state, state.context)
+        return str.__str__(redacted) if isinstance(redacted, str) else "[left out: redact failed]"
 
     @property
     def _state(self) -> RunState:
@@ -84,7 +92,7 @@ class Run:
     ) -> None:
         self._scope.__exit__()
         del self._scope  # It refers to the run before, and a chain of jobs would keep them all.
-        self._state.end(error)
+        end_run(self._state, error)
 
     async def __aenter__(self) -> Self:
         await prepare_off_loop()

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from functools import reduce
+from operator import add, attrgetter
+from typing import Any, Literal, NamedTuple, TypeVar
 
 RoundOutcome = Literal["answer", "tool_calls", "refusal", "truncated", "error", "cancelled"]
 """How a round ended."""
@@ -39,6 +40,7 @@ OPENING_CHARACTERS = 300
 """How much of a reply's text is read to tell whether it declines."""
 
 _LONGEST_NAME = 256
+_Amount = TypeVar("_Amount", int, float)
 
 
 def short(value: Any) -> str | None:
@@ -92,6 +94,12 @@ def total_usage(usages: Iterable[Usage]) -> Usage:
         return usages[0] if usages else UNKNOWN_USAGE
     columns = zip(*map(_counts_of, usages), strict=True)
     return Usage(*[None if c.count(None) == len(c) else sum(filter(None, c)) for c in columns])
+
+
+def known_sum(amounts: Iterable[_Amount | None]) -> _Amount | None:
+    """The sum of those that are known; None if none is."""
+    known = [amount for amount in amounts if amount is not None]
+    return reduce(add, known) if known else None
 
 
 class ToolCall(NamedTuple):

@@ -14,6 +14,7 @@ from roundtrace._base.budget import Budget
 from roundtrace._base.options import RepeatGuard
 from roundtrace._export.router import router
 from roundtrace._runtime.context import claim_every_thread
+from roundtrace._runtime.run_return import end_run
 
 
 class ExitStatus(Exception):  # noqa: N818 - it is a span's `error.type`
@@ -69,7 +70,7 @@ def run_script(arguments: argparse.Namespace) -> int:
         _print_as_python_would(error)
     finally:
         router.before_exit[:0] = [
-            partial(whole._state.end, failure),
+            partial(end_run, whole._state, failure),
             partial(block.__exit__, None, None, None),
         ]
     return 1 if failure else 0

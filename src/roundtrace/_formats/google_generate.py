@@ -14,6 +14,7 @@ from roundtrace._base.records import (
     Request,
     ToolCall,
     Usage,
+    known_sum,
     short,
 )
 
@@ -57,6 +58,7 @@ _PARAMETERS = {
 }
 # Where the SDK and the frameworks put a result that is plain text. Under another key it is data.
 _TEXT_RESULT_KEYS = ("output", "result", "error", "content", "return_value")
+_INPUT_KEYS = ("prompt_token_count", "tool_use_prompt_token_count")
 _MODALITY_DETAILS = {
     "prompt_tokens_details": "input_{}_tokens",
     "candidates_tokens_details": "output_{}_tokens",
@@ -129,19 +131,14 @@ def _part(part: Any) -> Message:
     return other_part("google", next((key for key, value in fields.items() if value), None))
 
 
-def _sum(*counts: Any) -> int | None:
-    known = [tokens for tokens in map(count, counts) if tokens is not None]
-    return sum(known) if known else None
-
-
 def _read_usage(usage: Fields, reply: Reply, *, has_ended: bool) -> None:
     thoughts = count(usage.get("thoughts_token_count"))
-    input_tokens = _sum(usage.get("prompt_token_count"), usage.get("tool_use_prompt_token_count"))
+    input_tokens = known_sum(map(count, map(usage.get, _INPUT_KEYS)))
     # Gemini leaves out a count that is 0.
     least_output = 0 if has_ended and input_tokens is not None else None
     reply.usage = Usage(
         input_tokens,
-        _sum(usage.get("candidates_token_count"), thoughts, least_output),
+        known_sum((count(usage.get("candidates_token_count")), thoughts, least_output)),
         count(usage.get("cached_content_token_count")),
         None,
         thoughts,

@@ -33,11 +33,6 @@ def is_openais_own(request: Request) -> bool:
     )
 
 
-def is_behind_a_gateway(request: Request) -> bool:
-    """The host is none that we know, so the provider is only the client's own."""
-    return request.endpoint.provider == "openai"
-
-
 def is_openai_model(request: Request) -> bool:
     return bool(_OPENAI_MODEL.search(request.model or ""))
 
@@ -117,9 +112,8 @@ class OpenAIFormat(Format):
         return self.definitions([allowed])[0]["name"] if allowed and "mode" not in allowed else None
 
     def honours_tool_choice(self, request: Request) -> bool:
-        return is_openais_own(request) or (
-            is_behind_a_gateway(request) and is_openai_model(request)
-        )
+        is_gateway = request.endpoint.provider == "openai"  # It is assumed for an unknown host.
+        return is_openais_own(request) or (is_gateway and is_openai_model(request))
 
     def forbid_tools(self, request: Request) -> dict[str, Any]:
         key = "function_call" if items(request.body.get("functions")) else "tool_choice"

@@ -40,7 +40,7 @@ def identity(name: str, arguments: Any) -> int | None:
     return of_arguments and (hash((name, of_arguments)) or 1)
 
 
-class Result(NamedTuple):
+class Brought(NamedTuple):
     """What one call brought."""
 
     name: str
@@ -81,7 +81,7 @@ class Progress:
         self._stale_rounds = 0
         self._steps_taken: set[Step] = set()
 
-    def judge(self, results: Sequence[Result]) -> tuple[list[bool], list[Finding]]:
+    def judge(self, results: Sequence[Brought]) -> tuple[list[bool], list[Finding]]:
         """Take in one round's results. Gives whether each is new, and the thresholds reached."""
         news = [self._is_new(result) for result in results]
         findings, last_counted = [], None
@@ -117,7 +117,7 @@ class Progress:
     def start_afresh(self) -> None:
         self._streaks, self._stale_rounds, self._steps_taken = {}, 0, set()
 
-    def _is_new(self, result: Result) -> bool:
+    def _is_new(self, result: Brought) -> bool:
         if result.refused or not self._guard.compare_results:
             return result.ordinal == 1 and not result.refused
         is_new = self._times_seen(hash((result.key, result.digest))) == 1
@@ -130,7 +130,7 @@ class Progress:
         self._seen.put(mark, times := self._seen.get(mark, 0) + 1)
         return times
 
-    def _count(self, result: Result, *, is_new: bool) -> tuple[int, bool]:
+    def _count(self, result: Brought, *, is_new: bool) -> tuple[int, bool]:
         if not self._guard.compare_results:
             return result.ordinal or 0, False
         earlier = None if is_new else self._streaks.get(result.key)

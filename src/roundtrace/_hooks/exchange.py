@@ -12,6 +12,8 @@ from roundtrace._formats.endings import refusal_in
 from roundtrace._loop.conversations import Placement
 from roundtrace._runtime.context import Frame, Scope
 from roundtrace._runtime.round import Round
+from roundtrace._runtime.round_end import abandon_round, end_round
+from roundtrace._runtime.round_start import open_round, steer
 from roundtrace._runtime.run import RunState
 from roundtrace._telemetry import names
 
@@ -37,7 +39,7 @@ class Exchange:
         self.scope = Scope(Frame(run, in_round=True), round_.context)
 
     def abandon(self) -> None:
-        self.run.abandon(self.round)
+        abandon_round(self.run, self.round)
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, GeneratorExit):
@@ -46,7 +48,7 @@ class Exchange:
         refusal = None
         with contained("reading an error"):
             refusal = refusal_in(getattr(error, "body", None))
-        self.run.end_round(self.round, error, refusal)
+        end_round(self.run, self.round, error, refusal)
 
     @property
     def is_rejected(self) -> bool:
@@ -69,7 +71,7 @@ class Exchange:
 
     def finish(self) -> None:
         if not self.keep_for_polling():
-            self.run.end_round(self.round)
+            end_round(self.run, self.round)
 
     def finish_with(self, body: Any) -> None:
         self.received(body)
@@ -109,11 +111,11 @@ def begin(
         return None, {}
     request.editable &= editable
     placement = Placement(format_, request)
-    changes = run.steer(placement)
+    changes = steer(run, placement)
     with contained("starting a round"):
         if stream:
             request.parameters[names.STREAM] = True
-        exchange = Exchange(run, format_, run.open_round(placement, changes), stream)
+        exchange = Exchange(run, format_, open_round(run, placement, changes), stream)
         exchange.is_read_by_caller, setting = is_read_by_caller, run.options.get("stream_usage")
         if stream and request.editable and is_read_by_caller and setting is not False:
             asking = format_.ask_for_usage(request, on_any_server=bool(setting))

@@ -14,7 +14,7 @@ patched: dict[str, bool] = {}
 
 
 def require_attributes(owner: object, *names: str) -> None:
-    """Raises if the SDK has renamed one. Outgoing it before the first change to an SDK's object."""
+    """Raises if the SDK has renamed one. Call it before the first change to an SDK's object."""
     for name in names:
         getattr(owner, name)
 

@@ -16,7 +16,7 @@ from .exchange import Exchange
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 
-def parsed(data: bytes) -> Any:
+def parsed(data: bytes | bytearray | str) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError):  # The caller's own parser will report this.

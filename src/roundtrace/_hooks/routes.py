@@ -20,6 +20,7 @@ from roundtrace._runtime.run import RunState
 
 from .endpoints import endpoint_at
 from .exchange import Exchange, begin
+from .readers import parsed
 
 _INVOKE = r"/invoke(?:-with-response-stream)?"
 # Each route has the end of a path, which may name the model; the format; the provider to assume
@@ -88,15 +89,6 @@ def routes_to(url: str) -> list[Route]:
     return found
 
 
-def _parsed(content: Any) -> Fields | None:
-    """None if the body is compressed, is a form, or is an iterator that we must not use up."""
-    try:
-        body = json.loads(content) if content != b"" else {}
-    except (TypeError, ValueError, RecursionError):
-        return None
-    return body if isinstance(body, dict) else None
-
-
 def _fitting(routes: list[Route], body: Fields | None) -> Route | None:
     for route in routes:
         keys, fields = route.body_keys, body or {}
@@ -123,7 +115,9 @@ def begin_post(
 
     Without `is_read_by_caller` the client reads the whole reply first, so no chunk can be hidden.
     """
-    readable = _parsed(content)
+    # The body may be compressed, a form, or an iterator that we must not use up.
+    given = parsed(content or b"{}") if isinstance(content, bytes | bytearray | str) else None
+    readable = given if isinstance(given, dict) else None
     if (route := _fitting(routes, readable)) is None:
         return None, None
     (format_, endpoint, model, is_stream, _), sent = route, readable or {}

@@ -36,8 +36,6 @@ class ToolUse(NamedTuple):
 
     name: str
     arguments: Mapping[str, Any]
-    after_round: int = -1
-    """Only a call of a later round can be the one that it runs."""
     gives: type | None = None
     """The type of result that its caller expects; None if nothing has shown that yet."""
     is_remote: bool = False
@@ -234,10 +232,10 @@ class Loop:
         """The names of a reply's tool calls, as far as they may be exported."""
         return [self._tool_names.read(name, placement)[0] for name in reply.tool_names()]
 
-    def admit_tool(self, use: ToolUse, now: int) -> Admission | None:
-        """None if the tool's run is none of our business."""
+    def admit_tool(self, use: ToolUse, now: int, after_round: int = -1) -> Admission | None:
+        """None if the tool's run is none of our business. It may run a call of a later round."""
         name, arguments = use.name, use.arguments
-        call = self._ledger.claim(name, arguments, use.after_round, prefixed=use.is_remote)
+        call = self._ledger.claim(name, arguments, after_round, prefixed=use.is_remote)
         if call is None and use.is_remote:
             return None
         if call is None:  # The application calls the tool for itself.

@@ -39,7 +39,7 @@ class Outcomes:
 
     def take_in(self, closed: Sequence[Closed], at: int, beside: Sequence[Any] = ()) -> None:
         """`beside` is what came with the results, which counts as part of each."""
-        answered: dict[Conversation, dict[Call, repeats.Result]] = {}
+        answered: dict[Conversation, dict[Call, repeats.Brought]] = {}
         for call, given, claimed in closed:
             result = given or _UNANSWERED
             failed = result.failed or has_failed(result.output)
@@ -74,8 +74,8 @@ class Outcomes:
         )
 
 
-def _brought(call: Call, sent: Any, *, failed: bool | None) -> repeats.Result:
-    return repeats.Result(
+def _brought(call: Call, sent: Any, *, failed: bool | None) -> repeats.Brought:
+    return repeats.Brought(
         call.name,
         call.key or 0,
         digest=call.returned if sent is None else digest(sent),

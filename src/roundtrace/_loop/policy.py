@@ -160,7 +160,7 @@ class Policy:
             refusable = self._acts_on_repeats and self._failures.keeps_failing(call.key)
             self._last_failures.note(call, result, error, refusable=refusable)
 
-    def judge(self, conversation: Conversation, brought: Mapping[Call, repeats.Result]) -> None:
+    def judge(self, conversation: Conversation, brought: Mapping[Call, repeats.Brought]) -> None:
         """Take in what one round's calls brought."""
         calls, results = list(brought), list(brought.values())
         conversation.progress = conversation.progress or repeats.Progress(self._guard)

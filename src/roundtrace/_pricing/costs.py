@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from roundtrace._base.prices import Price, token_cost
-from roundtrace._base.records import Details, Reply, Request, Usage
+from roundtrace._base.records import Details, Reply, Request, Usage, known_sum
 
 from .listings import UNKNOWN_COST, Cost, is_only_tokens, listing_of
 
@@ -55,9 +55,8 @@ def cost_of(request: Request, reply: Reply) -> Cost:
         _share_cost(request, reply, (model,) if model else models, usage, details)
         for model, usage, details in reply.usage_by_model
     ]
-    known = [share.dollars for share in shares if share.dollars is not None]
-    is_complete = len(known) == len(shares) and all(share.is_complete for share in shares)
-    return Cost(sum(known) if known else None, is_complete)
+    is_complete = all(share.dollars is not None and share.is_complete for share in shares)
+    return Cost(known_sum(share.dollars for share in shares), is_complete)
 
 
 def _share_cost(

@@ -1,5 +1,6 @@
 """One execution of a tool that we see run: a decorated one, or one behind an MCP client."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -21,14 +22,18 @@ Failed = Callable[[Any], bool]
 
 def begin_tool(use: ToolUse, failed: Failed) -> Activity | Refusal | None:
     """None if the tool is just to run, as it does outside any run."""
+    if (frame := current_frame()) is None:
+        return None
     with contained("starting a tool call"):
-        if frame := current_frame():
-            run = frame.run.for_new_work()
-            span, refusal = run.start_tool(use._replace(after_round=frame.tool_of_round))
-            if refusal or span is None:
-                return refusal
+        run, of_round = frame.run.for_new_work(), frame.tool_of_round
+        if admission := run.ask(lambda loop, now: loop.admit_tool(use, now, of_round)):
+            call, objection, refusal = admission
+            span = ToolSpan(run.telemetry, call, call.arguments, run.parent_context(), objection)
             # A helper that the model did not ask for is still inside its caller's round.
-            return _Execution(run, span, max(span.call.round_index, frame.tool_of_round), failed)
+            execution = _Execution(run, span, max(call.round_index, of_round), failed)
+            if refusal:
+                execution.record("refused")
+            return refusal or execution
     return None
 
 
@@ -44,9 +49,9 @@ class _Execution(Activity):
             return
         self._ended = True
         if isinstance(error, GeneratorExit):
-            after_drop(lambda: self._run.end_tool(self._span, "unknown"))
+            after_drop(lambda: self.record("unknown"))
         else:
-            self._run.end_tool(self._span, self._outcome(error, result), result, error)
+            self.record(self._outcome(error, result), result, error)
 
     def _outcome(self, error: BaseException | None, result: Any) -> ToolOutcome:
         if error is not None:
@@ -54,3 +59,10 @@ class _Execution(Activity):
         with contained("calling a tool's `failed` function"):
             return "error" if self._failed(result) else "ok"
         return "unknown"
+
+    def record(
+        self, outcome: ToolOutcome, result: Any = None, error: BaseException | None = None
+    ) -> None:
+        with contained("counting a tool's outcome"), self._run.lock:
+            self._run.loop.tool_finished(self._span.call, outcome, result, error)
+        self._span.end(outcome, result, error, time.time_ns())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from roundtrace._base.records import UNKNOWN_USAGE, ToolCost, Usage, total_usage
+from roundtrace._base.records import UNKNOWN_USAGE, ToolCost, Usage, known_sum, total_usage
 from roundtrace._pricing.costs import cost_of
 from roundtrace._telemetry import names
 from roundtrace._telemetry.metrics import RoundFigures
@@ -14,11 +14,6 @@ from .round import Round, is_whole
 
 _USAGES_KEPT = 64  # Adding many at once is cheaper than adding each as it comes.
 _TOOLS_ON_THE_SPAN = 20
-
-
-def _sum(costs: Iterable[float | None]) -> float | None:
-    known = [cost for cost in costs if cost is not None]
-    return sum(known) if known else None
 
 
 class Sums:
@@ -58,7 +53,7 @@ def usage_of(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> Usage:
 
 def cost_so_far(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> float | None:
     running = (cost_of(r.request, r.peek_at_usage()).dollars for r in open_rounds)
-    return _sum([*(part.cost for part in parts), *running])
+    return known_sum([*(part.cost for part in parts), *running])
 
 
 def is_complete(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> bool:
@@ -73,7 +68,7 @@ def cost_by_tool(parts: Sequence[Sums], _: Iterable[Round] = ()) -> dict[str, To
     found = {}
     for tool in {tool for part in parts for tool in part.by_tool}:
         tokens, costs = zip(*(p.by_tool[tool] for p in parts if tool in p.by_tool), strict=True)
-        found[tool] = ToolCost(round(sum(tokens)), _sum(costs))
+        found[tool] = ToolCost(round(sum(tokens)), known_sum(costs))
     return dict(sorted(found.items(), key=lambda item: (-item[1].input_tokens, item[0])))
 
 
