@@ -4,9 +4,11 @@ import asyncio
 import dataclasses
 import datetime
 import pickle
+import random
 import uuid
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from pathlib import Path
 
 import pydantic
@@ -429,3 +431,21 @@ def test_each_of_many_parallel_calls_is_found_without_comparing_the_rest(
         *reversed(range(200))
     ]
     assert len(compared) <= 200
+
+
+@pytest.mark.parametrize("convert", [str.upper, int, float, lambda n: Path(n.strip()), Decimal])
+def test_so_is_each_whose_arguments_the_loop_has_converted(convert, captured, monkeypatch):
+    compared, same = [], matching._same
+    monkeypatch.setattr(matching, "_same", lambda *pair: compared.append(1) or same(*pair))
+    search = roundtrace.tool(lambda **_: "found", name="search")
+    order = random.Random(1).sample(range(200), 200)
+    spelled = " page {}" if convert is str.upper else " {}"
+    asked = [{"at": spelled.format(n), "shelf": "top"} for n in range(200)]
+    with roundtrace.run("wide") as run:
+        with run.round(provider="acme") as round_:
+            calls = [roundtrace.ToolCall("search", asked[n], str(n)) for n in range(200)]
+            round_.finish(tool_calls=calls)
+        for n in order:
+            search(at=convert(asked[n]["at"]), shelf="top")
+    assert [int(span.attributes["gen_ai.tool.call.id"]) for span in captured.tools] == order
+    assert len(compared) <= 3 * 200

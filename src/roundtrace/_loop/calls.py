@@ -41,6 +41,7 @@ class Call:
     repeat_count: int | None = None
     """Which identical call of the run it is; None if it does not count, or its tool is ignored."""
     is_decorated: bool = False
+    """A decorated tool has run it, and reports it."""
     is_a_guess: bool = False
     """The tool that ran may have been given another call's arguments."""
     failed: bool = False

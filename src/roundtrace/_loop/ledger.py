@@ -10,7 +10,7 @@ from roundtrace._formats.base import Format, Result
 
 from .calls import FORGOTTEN, Call
 from .conversations import Conversation, Conversations
-from .matching import Unclaimed, closest, first_unchanged
+from .matching import Unclaimed, best_match
 
 # The search for results goes back from a request's last message. It ends after this many messages
 # without a wanted result, and one more for each open call.
@@ -27,8 +27,6 @@ class Closed(NamedTuple):
     call: Call
     result: Result | None
     """None if the call was never answered."""
-    claimed: bool
-    """A decorated tool ran the call, and has reported it."""
 
 
 class Answers(NamedTuple):
@@ -98,20 +96,10 @@ class Ledger:
             named = (c for c in calls if c.name == name or (prefixed and c.name.endswith(name)))
             return (call for call in named if call.round_index > after_round)
 
-        unclaimed, latest = self._unclaimed, self.latest_round
-        as_one_object = candidates(unclaimed.taken_as_one_object(name, arguments))
-        # Looking a call up by its arguments keeps a round of many calls linear. Only if the loop
-        # has converted them, or runs a call late or again, must every open call be compared.
-        best = (
-            first_unchanged(candidates(unclaimed.likely_for(name, arguments)), arguments, latest)
-            or next((call for call in as_one_object if call.round_index == latest), None)
-            or first_unchanged(candidates(unclaimed.calls), arguments, latest)
-            or closest(
-                {call: call in unclaimed.calls for call in candidates(self._open)}, arguments
-            )
-        )
+        similar = candidates(self._unclaimed.similar_to(arguments))
+        best = best_match(similar, candidates(self._open), arguments, self.latest_round)
         if best is not None:
-            unclaimed.discard(best)
+            self._unclaimed.discard(best)
             if best.fills_schema:
                 self._loops_tools.put(best.name, None)
         return best
@@ -237,6 +225,5 @@ class Ledger:
             if not self._awaited_names[call.name]:
                 del self._awaited_names[call.name]
         self._kept_arguments -= self._argument_sizes.pop(call, 0)
-        claimed = call not in self._unclaimed.calls
         self._unclaimed.discard(call)
-        return Closed(call, result, claimed)
+        return Closed(call, result)

@@ -11,69 +11,89 @@ from .calls import FORGOTTEN, Call
 
 _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 _SHAPES_KEPT = 64
+_UNREADABLE = object()
 
 
 class Unclaimed:
-    """The open calls that no decorated tool has run, with an index by their arguments."""
+    """The open calls that no decorated tool has run, indexed by their arguments on demand."""
 
     def __init__(self) -> None:
         # A dict with no values serves as a set that keeps its order.
-        self.calls: dict[Call, None] = {}
-        self._by_key: dict[int | None, dict[Call, None]] = {}
-        self._shapes: Recent[tuple[str, tuple[str, ...]], None] = Recent(_SHAPES_KEPT)
-        """Each tool's name, with the names of the arguments that the model has given it."""
+        self._new: dict[Call, None] = {}
+        self._keys: dict[Call, int] = {}
+        self._by_key: dict[int, dict[Call, None]] = {}
+        self._shapes: Recent[tuple[str, ...], None] = Recent(_SHAPES_KEPT)
+        """The sets of argument names that the model has used."""
 
     def add(self, call: Call) -> None:
-        self.calls[call] = self._by_key.setdefault(call.key, {})[call] = None
-        if type(call.arguments) is dict:
-            self._shapes.put((call.name, tuple(call.arguments)), None)
+        self._new[call] = None
 
     def discard(self, call: Call) -> None:
-        if call in self.calls:
-            del self.calls[call], self._by_key[call.key][call]
-            if not self._by_key[call.key]:
-                del self._by_key[call.key]
+        self._new.pop(call, None)
+        if (key := self._keys.pop(call, None)) is not None:
+            del self._by_key[key][call]
+            if not self._by_key[key]:
+                del self._by_key[key]
 
-    def likely_for(self, name: str, given: Mapping[str, Any]) -> Iterator[Call]:
-        """The calls whose arguments are some of those given. A framework may add its context."""
-        for tool, keys in list(self._shapes):
-            if tool == name and all(key in given for key in keys):
-                yield from self._with(name, {key: given[key] for key in keys})
+    def similar_to(self, given: Mapping[str, Any]) -> Iterator[Call]:
+        """The calls whose arguments are much like some of those given.
 
-    def taken_as_one_object(self, name: str, given: Mapping[str, Any]) -> Iterator[Call]:
-        """The calls whose arguments are all in one of those given, such as a Pydantic model."""
+        A framework may add its context to them, or put them all in one object.
+        """
+        self._index_the_new()
+        for names in list(self._shapes):
+            if all(name in given for name in names) and (names or not given):
+                yield from self._by_key.get(_loose_key({name: given[name] for name in names}), ())
         for value in given.values():
-            yield from self._with(name, value)
+            if type(fields := _as_json(value)) is dict:
+                yield from self._by_key.get(_loose_key(fields), ())
 
-    def _with(self, name: str, arguments: Any) -> Iterable[Call]:
-        key = identity(name, arguments)
-        return self._by_key.get(key, ()) if key else ()
+    def _index_the_new(self) -> None:
+        for call in self._new:
+            if type(call.arguments) is dict:
+                self._shapes.put(tuple(call.arguments), None)
+                key = self._keys[call] = _loose_key(call.arguments)
+                self._by_key.setdefault(key, {})[call] = None
+        self._new.clear()
 
 
-def first_unchanged(
-    calls: Iterable[Call], given: Mapping[str, Any], latest_round: int
+def _loose_key(arguments: Mapping[str, Any]) -> int:
+    return hash(frozenset([(name, _loosely(value)) for name, value in arguments.items()]))
+
+
+def _loosely(value: Any) -> object:
+    """A value as it stays when it is trimmed, cased, or parsed into a number or a date."""
+    value = _as_json(value)
+    if type(value) in (str, bool, float) or (type(value) is int and value.bit_length() < 64):
+        return str(value).strip().casefold().removesuffix(".0")
+    return digest(value)
+
+
+def best_match(
+    similar: Iterable[Call], every: Iterable[Call], given: Mapping[str, Any], latest_round: int
 ) -> Call | None:
-    """Of the calls whose arguments all reached the tool unchanged, the fullest and latest."""
-    best, best_rank = None, (-1, -1)
-    for call in calls:
+    """Trying the similar calls first keeps a round of many calls linear."""
+    tried, best, best_rank = [], None, (-1, -1)
+    for call in similar:
+        tried.append(call)
         if _given_as_asked(call.arguments, given):
             rank = len(call.arguments), call.round_index
             if rank == (len(given), latest_round):  # No other call can be better.
                 return call
             if rank > best_rank:
                 best, best_rank = call, rank
-    return best
+    return best or _closest(tried, given) or _closest(every, given)
 
 
-def closest(calls: Mapping[Call, bool], given: Mapping[str, Any]) -> Call | None:
-    """The call that fits best after a loop's conversions. `calls` says which have not run yet."""
+def _closest(calls: Iterable[Call], given: Mapping[str, Any]) -> Call | None:
+    """The call that fits best after a loop's conversions, and of equals one that has not run."""
 
     def score(call: Call) -> int:
         if call.arguments is FORGOTTEN:  # Only the digest is left to compare.
             return 2 * len(given) if call.key == identity(call.name, given) else 0
         return _agreement(call.arguments, given)
 
-    ranks = {call: (score(call), is_new, call.round_index) for call, is_new in calls.items()}
+    ranks = {call: (score(call), not call.is_decorated, call.round_index) for call in calls}
     best = max(ranks, key=ranks.__getitem__, default=None)
     if best is None or ranks[best][0] < 0:
         return None
@@ -85,15 +105,15 @@ def closest(calls: Mapping[Call, bool], given: Mapping[str, Any]) -> Call | None
 
 
 def _as_json(given: Any) -> Any:
-    return given if type(given) in _JSON_TYPES else simplified(given, to_compare=True)
+    try:
+        return given if type(given) in _JSON_TYPES else simplified(given, to_compare=True)
+    except Unreadable:
+        return _UNREADABLE
 
 
 def _same(asked: Any, given: Any) -> bool:
     """Whether `given` is what a framework would make of `asked`, the model's JSON."""
-    try:
-        given = _as_json(given)
-    except Unreadable:
-        return False
+    given = _as_json(given)
     if type(given) is dict:
         return type(asked) is dict and len(asked) == len(given) and _given_as_asked(asked, given)
     if type(given) is list:
@@ -112,11 +132,13 @@ def _agreement(asked: Any, given: Mapping[str, Any]) -> int:
     """Positive as the arguments agree, negative as they contradict, after a loop's conversions."""
     if not isinstance(asked, Mapping):
         return int(any(_same(asked, value) for value in given.values()))
-    score = 0
+    score, of_all = 0, digest(asked)
     for name, value in given.items():
-        if _same(asked, value):  # The tool takes all its arguments as one object.
+        if (of_value := digest(value)) is None:
+            continue
+        if of_value == of_all:  # The tool takes all its arguments as one object.
             score += 2 * len(asked)
-        elif name in asked and digest(value) is not None:
+        elif name in asked:
             score += 2 if _same(asked[name], value) else _likeness(asked[name], value)
     return score
 

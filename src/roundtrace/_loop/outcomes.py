@@ -40,11 +40,11 @@ class Outcomes:
     def take_in(self, closed: Sequence[Closed], at: int, beside: Sequence[Any] = ()) -> None:
         """`beside` is what came with the results, which counts as part of each."""
         answered: dict[Conversation, dict[Call, repeats.Brought]] = {}
-        for call, given, claimed in closed:
+        for call, given in closed:
             result = given or _UNANSWERED
             failed = result.failed or has_failed(result.output)
             failed = result.failed if failed is None else failed
-            if not claimed:
+            if not call.is_decorated:
                 # A call that is never answered may be no tool at all, but a structured answer.
                 call.forbidden_by = call.forbidden_by if given else None
                 call.is_over_cap &= bool(given)
