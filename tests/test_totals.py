@@ -2,11 +2,15 @@
 
 import asyncio
 import enum
+import socket
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import openai
 import pytest
+from support.loops import ONE_PER_API, make_loop
 from support.wire import Turn, calling
 
 import roundtrace
@@ -167,3 +171,30 @@ def test_ordinary_values(captured):
 def test_a_bad_one_raises_where_it_is_given(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         roundtrace.defaults(**options)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", ONE_PER_API)
+@pytest.mark.parametrize(
+    ("turn", "is_complete"), [(Turn("word" * 20, cut=True), False), (Turn(status=400), True)]
+)
+def test_a_reply_that_was_lost_may_be_billed_and_a_rejection_is_not(
+    turn, is_complete, name, stream, is_async, model, clients, captured
+):
+    model.plays(turn)
+    loop = make_loop(clients, name, stream=stream, is_async=is_async)
+    with roundtrace.run("failing") as run, suppress(Exception):
+        clients.run(loop.run(lambda *_: "found"))
+    assert [span.failed for span in captured.rounds] == [True]
+    assert run.cost_is_complete is is_complete
+
+
+def test_a_request_that_reached_no_server_costs_nothing(captured):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        client = openai.OpenAI(api_key="fake", base_url=url, max_retries=0)
+        with pytest.raises(openai.APIConnectionError), roundtrace.run("failing") as run:
+            client.responses.create(model="gpt-4o", input="Hi")
+    assert run.cost_is_complete

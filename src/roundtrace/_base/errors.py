@@ -1,5 +1,6 @@
 """The guards' exceptions, and what an exception means for a span."""
 
+import re
 from typing import Any
 
 from .records import LimitReason
@@ -16,6 +17,9 @@ _CONTROL_FLOW = frozenset(
         ("pydantic_ai", "SkipToolExecution"),
     }
 )
+# Each HTTP client has its own classes for a reply that was late, cut off or damaged.
+_LOSS = re.compile("Timeout|Protocol|Read|Reset|Disconnected|Closed|Payload|Decod")
+_MOST_CAUSES = 8
 
 
 class ToolRefused(Exception):  # noqa: N818 - a name of the contract
@@ -90,6 +94,14 @@ def is_limit(error: BaseException | None, seen: tuple[int, ...] = ()) -> bool:
         return True
     earlier = error.__cause__ or error.__context__
     return is_limit(earlier, seen) and (earlier is error.__cause__ or str(earlier) in str(error))
+
+
+def lost_the_reply(error: BaseException | None, depth: int = 0) -> bool:
+    """Whether a request may have been run and billed, although its client raised `error`."""
+    if error is None or depth > _MOST_CAUSES:
+        return False
+    is_loss = _LOSS.search(type(error).__name__)
+    return bool(is_loss) or lost_the_reply(error.__cause__ or error.__context__, depth + 1)
 
 
 def error_type(error: BaseException) -> str:

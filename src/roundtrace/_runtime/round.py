@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from roundtrace._base.errors import error_type
+from roundtrace._base.errors import error_type, lost_the_reply
 from roundtrace._base.prices import Price
 from roundtrace._base.records import (
     GuardEvent,
@@ -147,10 +147,9 @@ class Round:
         with contained("pricing a round"):
             cost = cost_of(request, reply)
             self.price = cost.price or price_of(request, reply)
-        # A request that the provider rejected costs nothing. One that timed out may have been run.
-        if error is not None and not reply.id and "Timeout" not in (failure or ""):
-            reply.was_rejected = True
         first_output = self.first_output_at
+        if error is not None and not (reply.id or first_output or lost_the_reply(error)):
+            reply.was_rejected = True
         return reply, RoundFigures(
             (
                 self._telemetry.owner,
