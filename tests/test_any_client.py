@@ -16,77 +16,10 @@ from roundtrace import Budget, LimitExceeded, Usage
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 CHAT = {"model": "gpt-4o", "messages": ASK}
-REQUESTS = {
-    "/v1/chat/completions": CHAT | {"stream_options": {"include_usage": True}},
-    "/openai/deployments/mine/chat/completions?api-version=v1": {
-        "messages": ASK,
-        "stream_options": {"include_usage": True},
-    },
-    "/v1/responses": {"model": "gpt-4o", "input": "Hi"},
-    "/v1/messages": CHAT | {"max_tokens": 9},
-    "/v1beta/models/gemini-2.5-flash:generateContent": {"contents": [{"parts": [{"text": "Hi"}]}]},
-    "/model/nova/converse": {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]},
-    "/api/chat": CHAT,
-}
 
 
 def outcomes(captured):
     return [span.attributes["roundtrace.round.outcome"] for span in captured.rounds]
-
-
-@pytest.mark.parametrize("way", ["whole", "a stream, read at once", "a stream", "async"])
-@pytest.mark.parametrize("path", REQUESTS)
-def test_a_hand_written_post_is_a_round(path, way, model, clients, captured):
-    async def agent():
-        if way == "async":
-            async with (
-                httpx2.AsyncClient() as client,
-                client.stream("POST", url, content=body) as r,
-            ):
-                return await r.aread()
-        if way == "a stream":
-            with httpx2.stream("POST", url, content=body) as response:
-                return b"".join(response.iter_bytes(7))
-        return httpx2.post(url, content=body).content
-
-    url, body = model.url + path, json.dumps(REQUESTS[path] | {"stream": way != "whole"}, indent=1)
-    model.strict = False
-    model.plays(calling(query="a"))
-    with roundtrace.run("by hand") as run:
-        assert b"search" in clients.run(agent())
-    assert model.requests[0].raw == body.encode()
-    assert (run.usage.input_tokens, run.usage.output_tokens) == (100, 20)
-    assert (outcomes(captured), len(captured.tools)) == (["tool_calls"], 1)
-
-
-def test_the_guards_work_on_it(model, captured):
-    model.plays(lambda request: calling() if request.tools_allowed else Turn())
-    messages, tools = [*ASK], [{"type": "function", "function": {"name": "search"}}]
-    with roundtrace.run("by hand", max_tool_rounds=2), httpx2.Client(base_url=model.url) as client:
-        while True:
-            reply = client.post(
-                "/chat/completions", json=CHAT | {"messages": messages, "tools": tools}
-            )
-            messages.append(said := reply.json()["choices"][0]["message"])
-            if "tool_calls" not in said:
-                break
-            messages.append(
-                {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "-"}
-            )
-    assert outcomes(captured) == ["tool_calls", "tool_calls", "answer"]
-
-
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(
-    ("code", "outcome"), [("slow_down", "error"), ("content_filter", "refusal")]
-)
-def test_an_errors_status(code, outcome, stream, model, captured):
-    model.plays(Turn(status=429, error={"code": code}))
-    url, body = f"{model.url}/chat/completions", CHAT | {"stream": stream}
-    with roundtrace.run("by hand") as run, httpx2.stream("POST", url, json=body) as response:
-        assert code.encode() in response.read()
-    assert (outcomes(captured), captured.rounds[0].attributes["error.type"]) == ([outcome], "429")
-    assert run.cost_is_complete
 
 
 def test_geminis_stream_as_one_array(model, captured):
@@ -135,8 +68,9 @@ def test_other_posts_are_left_alone_and_a_run_with_no_round_says_so_once(
         (f"{OPENAI}/images/generations", {"json": {"model": "gpt-image-1", "prompt": "A cat"}}),
         (f"{OPENAI}/audio/transcriptions", {"files": {"file": b"sound"}}),
         ("https://api.cohere.com/v2/chat", {"json": CHAT}),
+        ("https://api.anthropic.com/v1/messages/batches", {"json": {"requests": []}}),
     ],
-    ids=["compressed", "an iterator", "an image", "a form", "another format"],
+    ids=["compressed", "an iterator", "an image", "a form", "another format", "a batch"],
 )
 def test_a_call_that_we_cannot_read_makes_the_cost_incomplete(url, request_, captured, caplog):
     with roundtrace.run("opaque") as run:

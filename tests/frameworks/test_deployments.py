@@ -161,4 +161,4 @@ def test_doctor_tries_every_hook_without_leaving_the_machine(receiver):
         import roundtrace.__main__
     """
     report = run_program(source, env=receiver.env).stdout
-    assert (report.count(": hooked"), "called out" in report) == (13, False)
+    assert (report.count(": hooked"), "called out" in report) == (15, False)

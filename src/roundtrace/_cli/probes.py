@@ -89,6 +89,19 @@ async def _httpx(package: str, url: str, _: Captured) -> AsyncIterator[Callable[
         yield partial(client.post, **request)
 
 
+async def _requests(url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
+    yield partial(import_module("requests").post, f"{url}/chat/completions", json=_CHAT)
+
+
+async def _aiohttp(url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
+    async def post() -> None:
+        request = import_module("aiohttp").request("POST", f"{url}/chat/completions", json=_CHAT)
+        async with request as response:
+            await response.read()
+
+    yield post
+
+
 async def _dspy(url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
     model = import_module("dspy").LM("groq/doctor", api_base=url, api_key="mock", cache=False)
     yield partial(model, "Hi")
@@ -170,6 +183,8 @@ PROBES: dict[str, Callable[[str], Awaitable[bool]]] = {
     "litellm": partial(_records_each_call, _litellm),
     "httpx": partial(_records_each_call, partial(_httpx, "httpx")),
     "httpx2": partial(_records_each_call, partial(_httpx, "httpx2")),
+    "requests": partial(_records_each_call, _requests),
+    "aiohttp": partial(_records_each_call, _aiohttp),
     "dspy": partial(_records_each_call, _dspy),
     "opentelemetry-util-genai": _quiets_the_official_packages,
     "pydantic-ai-slim": _sees_pydantic_ais_answer_tool,

@@ -26,8 +26,8 @@ class Exchange:
 
     hides_usage = False
     """We asked the stream for its usage, and the caller does not expect that chunk."""
-    is_read_by_caller = True
-    """False if the client reads a whole stream before it returns."""
+    can_hide_chunks = True
+    """False if the caller gets a stream's bytes without their passing through us."""
     status = 200
     """Set by a hook whose client gives an error's status, where an SDK would raise."""
 
@@ -98,7 +98,7 @@ def begin(
     endpoint: Endpoint,
     stream: bool,
     editable: bool = True,
-    is_read_by_caller: bool = True,
+    can_hide_chunks: bool = True,
 ) -> tuple[Exchange | None, dict[str, Any]]:
     """Open the call's span, and give the changes to make to a copy of the body.
 
@@ -116,9 +116,9 @@ def begin(
         if stream:
             request.parameters[names.STREAM] = True
         exchange = Exchange(run, format_, open_round(run, placement, changes), stream)
-        exchange.is_read_by_caller, setting = is_read_by_caller, run.options.get("stream_usage")
-        if stream and request.editable and is_read_by_caller and setting is not False:
+        exchange.can_hide_chunks, setting = can_hide_chunks, run.options.get("stream_usage")
+        if stream and request.editable and (can_hide_chunks if setting is None else setting):
             asking = format_.ask_for_usage(request, on_any_server=bool(setting))
-            exchange.hides_usage = bool(asking)
+            exchange.hides_usage = bool(asking) and can_hide_chunks
             changes |= asking
     return exchange, changes

@@ -1,26 +1,21 @@
-"""Tells from an HTTP request whether it is a model call, and in which format."""
+"""Tells from a URL whether a POST to it may be a model call, and in which format."""
 
-import json
 import re
-from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from roundtrace._base.records import Endpoint
 from roundtrace._formats.anthropic_messages import MESSAGES
-from roundtrace._formats.base import Fields, Format, changed
+from roundtrace._formats.base import Format
 from roundtrace._formats.bedrock_converse import CONVERSE
 from roundtrace._formats.google_generate import GENERATE_WIRE
 from roundtrace._formats.ollama import OLLAMA
 from roundtrace._formats.openai_chat import CHAT
 from roundtrace._formats.openai_responses import RESPONSES
 from roundtrace._formats.usage_only import COMPACTION, EMBEDDINGS, MEDIA, OTHER_TEXT
-from roundtrace._runtime.run import RunState
 
 from .endpoints import endpoint_at
-from .exchange import Exchange, begin
-from .readers import parsed
 
 _INVOKE = r"/invoke(?:-with-response-stream)?"
 # Each route has the end of a path, which may name the model; the format; the provider to assume
@@ -58,6 +53,7 @@ _ROUTES: tuple[tuple[str, Format, str, tuple[str, ...]], ...] = (
     (r"/publishers/[^/]+/models/([^/:]+):\w*[pP]redict\w*", OTHER_TEXT, "gcp.vertex_ai", ()),
     (rf"/model/([\w-]+\.[^/]+|arn.+?){_INVOKE}", OTHER_TEXT, "aws.bedrock", ()),
     (r"/(?:images/(?:generations|edits|variations)|audio/\w+|videos|rerank|ocr)", MEDIA, "", ()),
+    (r"(?:/batches|:batchGenerateContent)", MEDIA, "", ()),
 )
 _STREAMING_PATH = re.compile(r"(:stream\w+|-stream)$")
 
@@ -87,43 +83,3 @@ def routes_to(url: str) -> list[Route]:
                     Route(format_, endpoint, unquote(model or "") or None, is_stream, keys)
                 )
     return found
-
-
-def _fitting(routes: list[Route], body: Fields | None) -> Route | None:
-    for route in routes:
-        keys, fields = route.body_keys, body or {}
-        has_a_model = route.model or route.endpoint.is_known or isinstance(fields.get("model"), str)
-        if has_a_model and not (keys and fields.keys().isdisjoint(keys)):
-            return route
-    is_unreadable = body is None and routes and routes[0].endpoint.is_known
-    return routes[0]._replace(format=OTHER_TEXT) if is_unreadable else None
-
-
-def is_signed(headers: Iterable[tuple[str, str]]) -> bool:
-    """A signature, such as AWS's, covers the body, which therefore must stay as it is."""
-    return any(
-        (name.lower() == "authorization" and value.startswith(("AWS4", "Signature", "HMAC")))
-        or name.lower().endswith(("signature", "digest", "-md5", "-sha256"))
-        for name, value in headers
-    )
-
-
-def begin_post(
-    run: RunState, routes: list[Route], content: Any, *, editable: bool, is_read_by_caller: bool
-) -> tuple[Exchange | None, bytes | None]:
-    """The exchange, if it is a model call, and the body to send in place of `content`, if any.
-
-    Without `is_read_by_caller` the client reads the whole reply first, so no chunk can be hidden.
-    """
-    # The body may be compressed, a form, or an iterator that we must not use up.
-    given = parsed(content or b"{}") if isinstance(content, bytes | bytearray | str) else None
-    readable = given if isinstance(given, dict) else None
-    if (route := _fitting(routes, readable)) is None:
-        return None, None
-    (format_, endpoint, model, is_stream, _), sent = route, readable or {}
-    body = {"model": model, **sent, "modelId": model} if model else sent
-    stream = is_stream or body.get("stream", format_.streams_lines) is True
-    exchange, changes = begin(
-        run, format_, body, endpoint, stream, editable and bool(sent), is_read_by_caller
-    )
-    return exchange, json.dumps(changed(sent, changes)).encode() if changes else None

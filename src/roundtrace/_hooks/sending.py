@@ -14,11 +14,24 @@ from .patching import Method
 Follow = Callable[[Exchange, Any], Any]
 """Hooks the SDK's result in place. A generator cannot be hooked, so its stand-in is returned."""
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Outgoing = tuple[tuple[Any, ...], dict[str, Any], Exchange | None]
 """The arguments to send. Without an exchange they are sent unrecorded."""
 
 Intercept = Callable[[RunState, tuple[Any, ...], dict[str, Any]], Outgoing]
 """Reads a call's arguments and begins its exchange. It raises only what the caller must see."""
+
+
+def argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str) -> Any:
+    return kwargs[name] if name in kwargs else args[index]
+
+
+def with_argument(
+    args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str, value: Any
+) -> Arguments:
+    if name in kwargs:
+        return args, {**kwargs, name: value}
+    return (*args[:index], value, *args[index + 1 :]), kwargs
 
 
 def _followed(follow: Follow, exchange: Exchange, result: Any) -> Any:

@@ -10,7 +10,7 @@ from roundtrace._base.asyncs import adopt
 from roundtrace._pricing.loading import price_list
 
 from .exchange import Exchange
-from .readers import Compressed, Reader, reader_for
+from .readers import Reader
 
 
 class Watch:
@@ -20,7 +20,7 @@ class Watch:
     """
 
     def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+        self.exchange = exchange
         self._round = exchange.round
         self._round.idle = True
         self._overridden: list[tuple[weakref.ref[Any], str]] = []
@@ -37,10 +37,10 @@ class Watch:
                     yield item if shown is True else shown
                     round_.idle = False
         except BaseException as error:
-            self._end(error)
+            self.end(error)
             raise
         rest = reader.flush()
-        self._end(None)
+        self.end(None)
         if rest:
             yield rest
 
@@ -64,11 +64,11 @@ class Watch:
                 step = anext(source)
             rest = reader.flush()
         except BaseException as error:
-            self._end(error)
+            self.end(error)
             if generator:
                 await generator.aclose()
             raise
-        self._end(None)
+        self.end(None)
         if rest:
             yield rest
 
@@ -108,7 +108,7 @@ class Watch:
             reader.read(piece)
             left, self._round.active_at = left - len(piece), time.time_ns()
             if left <= 0 or not piece:
-                self._end(None)
+                self.end(None)
             return piece
 
         async def read_async(*args: Any, **kwargs: Any) -> bytes:
@@ -120,66 +120,37 @@ class Watch:
         self.override(owner, "read", read_async if inspect.iscoroutinefunction(original) else read)
 
     def end_on_drop(self, stream: object) -> None:
+        if self._finalizer:
+            self._finalizer.detach()
         self._finalizer = weakref.finalize(stream, self._dropped)
-        self._finalizer.atexit = (
-            False  # Our own exit handler does this, while exporters still work.
-        )
+        # Our own exit handler ends the round, while the exporters still work.
+        self._finalizer.atexit = False
 
     def _closed(self) -> None:
         # An SDK closes the response during a read, just before it reports the end or an error.
         if self._round.idle:
-            self._end(GeneratorExit())
+            self.end(GeneratorExit())
 
     def _dropped(self) -> None:
-        self._end(GeneratorExit())
+        # The caller may have kept the stream's response, and must not find our extra chunk there.
+        self._overridden.clear()
+        self.end(GeneratorExit())
 
-    def _end(self, error: BaseException | None) -> None:
+    def end(self, error: BaseException | None) -> None:
         if self._finalizer:
             self._finalizer.detach()
         while self._overridden:
             owner, method = self._overridden.pop()
             getattr(owner(), "__dict__", {}).pop(method, None)
         if error is None:
-            self._exchange.finish()
-        elif not self._exchange.keep_for_polling():
-            self._exchange.fail(error)
+            self.exchange.finish()
+        elif not self.exchange.keep_for_polling():
+            self.exchange.fail(error)
 
 
-def _has_been_read(response: Any) -> bool:
-    try:
-        _ = response.content
-    except RuntimeError:  # httpx raises ResponseNotRead.
-        return False
-    return True
-
-
-def watch_response(is_async: bool, exchange: Exchange, response: Any) -> None:
-    """Follow an httpx response without reading it: the caller does that, or does not."""
-    reader = reader_for(exchange, response.headers.get("content-type", ""))
-    if _has_been_read(response) and not (exchange.streamed and exchange.is_read_by_caller):
-        reader.read(response.content)
-        reader.flush()
-        exchange.round.first_output_at = exchange.round.finished_at = None
-        exchange.finish()
-        return
-    watch = Watch(exchange)
-    prefix, iterate = ("a", watch.iterate_async) if is_async else ("", watch.iterate)
-    decoded, raw = getattr(response, f"{prefix}iter_bytes"), getattr(response, f"{prefix}iter_raw")
-
-    def iter_bytes(*args: Any, **kwargs: Any) -> Any:
-        vars(response).pop(
-            f"{prefix}iter_raw", None
-        )  # `decoded` calls it, and must not be watched twice.
-        return iterate(decoded(*args, **kwargs), reader)
-
-    def iter_raw(*args: Any, **kwargs: Any) -> Any:
-        if "content-encoding" in response.headers or "content-length" in response.headers:
-            exchange.hides_usage = False  # These bytes must match the response's headers.
-        if "content-encoding" in response.headers:
-            return iterate(raw(*args, **kwargs), Compressed(exchange, reader, response))
-        return iterate(raw(*args, **kwargs), reader)
-
-    watch.override(response, f"{prefix}iter_bytes", iter_bytes)
-    watch.override(response, f"{prefix}iter_raw", iter_raw)
-    (watch.end_on_aclose if is_async else watch.end_on_close)(response)
-    watch.end_on_drop(response)
+def read_at_once(exchange: Exchange, reader: Reader, content: bytes) -> None:
+    """For a client that has read the whole reply before it returns, even if that was a stream."""
+    reader.read(content)
+    reader.flush()
+    exchange.round.first_output_at = exchange.round.finished_at = None
+    exchange.finish()

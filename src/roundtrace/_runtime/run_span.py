@@ -63,8 +63,8 @@ class RunSpan:
         has_open_runs: bool,
     ) -> None:
         outcome = self._outcome(summary)
-        saw_a_call = totals.own.usages or totals.nested.usages or has_open_runs
-        if outcome == "completed" and not saw_a_call:
+        saw_a_call = any(s.usages or s.has_unread_calls for s in (totals.own, totals.nested))
+        if outcome == "completed" and not (saw_a_call or has_open_runs):
             warn_once(_NO_ROUNDS.format(self._telemetry.agent))
         markers.report_guard_events(self._span, self._telemetry, events, ended_at)
         self._telemetry.backend.instruments.run_ended(

@@ -24,6 +24,7 @@ class Sums:
         self.cost: float | None = None
         self.holes = 0
         """How many of the calls may have cost more than is known."""
+        self.has_unread_calls = False
         self.by_tool: dict[str, tuple[float, float | None]] = {}
 
     def usage(self) -> Usage:
@@ -58,7 +59,7 @@ def cost_so_far(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> float | 
 
 def is_complete(parts: Sequence[Sums], open_rounds: Iterable[Round]) -> bool:
     replies = ((round_.request, round_.peek()) for round_ in open_rounds)
-    return not any(part.holes for part in parts) and all(
+    return not any(part.holes or part.has_unread_calls for part in parts) and all(
         is_whole(cost_of(request, reply), reply) for request, reply in replies
     )
 

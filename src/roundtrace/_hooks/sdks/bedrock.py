@@ -14,11 +14,13 @@ from roundtrace._formats.usage_only import UsageOnly
 from roundtrace._hooks.endpoints import endpoint_at
 from roundtrace._hooks.exchange import Exchange, begin
 from roundtrace._hooks.patching import replace_method, require_attributes
+from roundtrace._hooks.posts import begin_post
 from roundtrace._hooks.readers import Chunks, WholeBody, parsed
-from roundtrace._hooks.routes import begin_post, routes_to
+from roundtrace._hooks.routes import routes_to
 from roundtrace._hooks.sending import Outgoing, sending, sending_async
 from roundtrace._hooks.streams import Watch
 from roundtrace._runtime.run import RunState
+from roundtrace._runtime.unread import note_unread_call
 
 _PATHS = {
     "Converse": "converse",
@@ -26,6 +28,13 @@ _PATHS = {
     "InvokeModel": "invoke",
     "InvokeModelWithResponseStream": "invoke-with-response-stream",
 }
+_OF_AGENTS = (
+    "InvokeAgent",
+    "InvokeFlow",
+    "InvokeInlineAgent",
+    "RetrieveAndGenerate",
+    "RetrieveAndGenerateStream",
+)
 
 
 def patch(module: ModuleType) -> None:
@@ -36,6 +45,8 @@ def patch(module: ModuleType) -> None:
 
 
 def _intercept(run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outgoing:
+    if len(args) == 3 and args[1] in _OF_AGENTS:
+        note_unread_call("Bedrock Agents")
     if len(args) != 3 or args[1] not in _PATHS:
         return args, kwargs, None
     client, operation, given = args
@@ -51,9 +62,7 @@ def _intercept(run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         endpoint = endpoint_at(base, "aws.bedrock")
         exchange, changes = begin(run, CONVERSE, given, endpoint, path.endswith("stream"))
     else:
-        exchange, edited = begin_post(
-            run, routes, given.get("body"), editable=True, is_read_by_caller=True
-        )
+        exchange, edited = begin_post(run, routes, given.get("body"))
         changes = {"body": edited} if edited else {}
     return (client, operation, changed(given, changes)) if changes else args, kwargs, exchange
 

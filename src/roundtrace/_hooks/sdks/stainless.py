@@ -14,10 +14,11 @@ from roundtrace._base.records import Endpoint
 from roundtrace._base.safety import contained, report_fault
 from roundtrace._formats.base import Format, changed
 from roundtrace._hooks.exchange import Exchange, begin
+from roundtrace._hooks.httpx_responses import watch_bytes, watch_response
 from roundtrace._hooks.patching import replace_method, require_attributes
-from roundtrace._hooks.readers import Chunks
-from roundtrace._hooks.sending import Outgoing, sending, sending_async
-from roundtrace._hooks.streams import Watch, watch_response
+from roundtrace._hooks.readers import Chunks, ServerSentEvents
+from roundtrace._hooks.sending import Outgoing, argument, sending, sending_async, with_argument
+from roundtrace._hooks.streams import Watch
 from roundtrace._runtime.run import RunState
 
 _PLACEHOLDERS = ("Omit", "NotGiven")
@@ -46,7 +47,7 @@ class Sdk(ABC):
     def _intercept(self, run: RunState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outgoing:
         try:
             stream = bool(kwargs.get("stream"))
-            given = kwargs["options"] if "options" in kwargs else args[2]
+            given = argument(args, kwargs, 2, "options")
             options = vars(given)
             path = options["url"].partition("?")[0]
             format_ = self.formats.get(path)
@@ -73,10 +74,7 @@ class Sdk(ABC):
         if drained or changes or parsed:
             with contained("editing a request"):
                 edited = _edited(given, drained | changes, parsed)
-                if "options" in kwargs:
-                    kwargs = {**kwargs, "options": edited}
-                else:
-                    args = (*args[:2], edited, *args[3:])
+                args, kwargs = with_argument(args, kwargs, 2, "options", edited)
         return args, kwargs, exchange
 
 
@@ -136,9 +134,8 @@ def _watch_stream(exchange: Exchange, stream: Any, *, is_async: bool) -> None:
     else:
         source = stream._iterator
     watch = Watch(exchange)
-    stream._iterator = (watch.iterate_async if is_async else watch.iterate)(
-        source, Chunks(exchange)
-    )
-    # The stream helpers close the response, and never the stream.
-    (watch.end_on_aclose if is_async else watch.end_on_close)(stream.response)
+    iterate = watch.iterate_async if is_async else watch.iterate
+    stream._iterator = iterate(source, Chunks(exchange))
+    # The stream helpers close the response and never the stream, and a proxy may read it itself.
+    watch_bytes(watch, stream.response, partial(ServerSentEvents, exchange), is_async=is_async)
     watch.end_on_drop(stream)
