@@ -8,24 +8,30 @@ BYTES_PER_TOKEN = 4
 TOKENS_PER_MEDIUM = 1000
 
 _MEDIA = ("blob", "uri", "file")
-_MAX_DEPTH = 32
 
 
-def tokens_in(value: Any, depth: int = 0) -> float:
+def tokens_in(value: Any) -> float:
     """For a text, a tool's result, or messages in the shape of the conventions."""
-    kind = type(value)
-    if kind is str:
-        size = len(value) if value.isascii() else len(value.encode(errors="replace"))
-        return size / BYTES_PER_TOKEN
-    if value is None or kind in (int, float, bool) or depth > _MAX_DEPTH:
-        return 1
-    if kind is list:
-        return sum([tokens_in(item, depth + 1) for item in value])
-    if kind is dict:
-        if "modality" in value and value.get("type") in _MEDIA:
-            return TOKENS_PER_MEDIUM
-        return sum([tokens_in(key) + tokens_in(item, depth + 1) for key, item in value.items()])
+    tokens, found, opened = 0.0, [value], set()
+    for item in found:  # This list grows as containers are opened.
+        kind = type(item)
+        if kind is str:
+            size = len(item) if item.isascii() else len(item.encode(errors="replace"))
+            tokens += size / BYTES_PER_TOKEN
+        elif item is None or kind in (int, float, bool) or id(item) in opened:
+            tokens += 1
+        elif kind is dict and "modality" in item and item.get("type") in _MEDIA:
+            tokens += TOKENS_PER_MEDIUM
+        else:
+            opened.add(id(item))
+            found += _inside(item)
+    return tokens
+
+
+def _inside(value: Any) -> list[Any]:
+    if type(value) is dict:
+        return [*value, *value.values()]
     try:
-        return tokens_in(simplified(value), depth + 1)
+        return value if type(value) is list else [simplified(value)]
     except Unreadable:
-        return 1
+        return [None]
