@@ -1,5 +1,6 @@
 """Where telemetry goes, each case in a process of its own."""
 
+import json
 import sys
 import textwrap
 
@@ -103,6 +104,28 @@ def test_an_application_with_only_a_tracer_provider_still_gets_metrics(receiver)
     program(rest, env=receiver.env)
     assert (receiver.spans, receiver.total("roundtrace.rounds")) == ([], 1)
     assert "shop" in str(receiver.metric_requests[0].resource_metrics[0].resource)
+
+
+@pytest.mark.parametrize("detectors", ["", "process"])
+def test_our_resource_has_what_the_sdk_would_give_it(detectors, receiver):
+    source = """
+        import json, roundtrace
+        from opentelemetry.sdk.resources import Resource
+        roundtrace.agent(lambda: 1)()
+        print(json.dumps(dict(Resource.create().attributes)))
+    """
+    env = {
+        "OTEL_RESOURCE_ATTRIBUTES": "team=a%20b",
+        "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": detectors,
+    }
+    done = run_program(source, env=receiver.env | {k: v for k, v in env.items() if v})
+    sent = receiver.trace_requests[0].resource_spans[0].resource.attributes
+    ours, expected = {each.key: each.value.string_value for each in sent}, json.loads(done.stdout)
+    assert {*expected, "service.instance.id"} == set(ours)
+    assert ("process.pid" in ours, ours["team"]) == (bool(detectors), "a b")
+    for name in "telemetry.sdk.version", "telemetry.sdk.name", "telemetry.sdk.language":
+        assert ours[name] == expected[name]
+    assert ours["service.name"].startswith("unknown_service")
 
 
 def test_setup_twice_with_an_endpoint_and_the_console(receiver):

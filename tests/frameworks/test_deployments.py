@@ -162,3 +162,15 @@ def test_doctor_tries_every_hook_without_leaving_the_machine(receiver):
     """
     report = run_program(source, env=receiver.env).stdout
     assert (report.count(": hooked"), "called out" in report) == (15, False)
+
+
+def test_the_first_run_needs_no_thread_pool_where_gevent_has_broken_those(receiver):
+    source = """
+        from gevent import monkey; monkey.patch_all(thread=False)
+        import roundtrace
+        with roundtrace.run("first") as run, run.round(provider="acme"):
+            pass
+    """
+    done = run_program(source, env=receiver.env | {"OTEL_SERVICE_NAME": "shop"})
+    assert done.stderr == ""
+    assert "shop" in str(receiver.trace_requests[0].resource_spans[0].resource)

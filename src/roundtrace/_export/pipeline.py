@@ -1,12 +1,14 @@
 """Providers of our own, for an application that has set none. They are never made global."""
 
+import importlib
 import os
+import sys
 import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
@@ -17,6 +19,7 @@ from opentelemetry.sdk.resources import (
     Resource,
 )
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.version import __version__ as sdk_version
 
 from roundtrace._base.safety import contained, warn, warn_once
 
@@ -27,6 +30,12 @@ from .otlp import Sender
 METRIC_INTERVAL_SECONDS = 10
 SECONDS_WITHOUT_PROGRESS = 2.5
 _LONGEST_RESOURCE_VALUE = 4096
+_USUAL_RESOURCE = {
+    SERVICE_NAME: f"unknown_service:{os.path.basename(sys.executable or 'python')}",
+    "telemetry.sdk.language": "python",
+    "telemetry.sdk.name": "opentelemetry",
+    "telemetry.sdk.version": sdk_version,
+}
 
 
 class _Flusher:
@@ -84,13 +93,20 @@ def _without_fork_hooks() -> Iterator[None]:
         os.register_at_fork = register
 
 
-def _resource(service_name: str | None, applications: Resource | None) -> Resource:
+def _detected(service_name: str | None) -> Resource:
+    """`Resource.create` is left for the user's own detectors, as it needs a thread pool.
+
+    A pool is refused once the main thread is done, and hangs if gevent has patched only the queues.
+    """
     named = {SERVICE_NAME: service_name} if service_name else {}
-    try:
-        resource = applications or Resource.create(named)
-    except RuntimeError:  # It needs a thread pool, and there is none once the main thread is done.
-        variables = OTELResourceDetector().detect().attributes
-        resource = Resource({SERVICE_NAME: "unknown_service", **variables, **named})
+    if os.environ.get("OTEL_EXPERIMENTAL_RESOURCE_DETECTORS"):
+        with suppress(RuntimeError):
+            return Resource.create(named)
+    return Resource({**_USUAL_RESOURCE, **OTELResourceDetector().detect().attributes, **named})
+
+
+def _resource(service_name: str | None, applications: Resource | None) -> Resource:
+    resource = applications or _detected(service_name)
     bounded = {
         name: value[:_LONGEST_RESOURCE_VALUE].encode(errors="replace").decode()
         if isinstance(value, str)
@@ -123,6 +139,8 @@ class Pipeline:
         self._application_traces = resource is not None
 
         resource = _resource(service_name, resource)
+        with suppress(RuntimeError):  # gevent's resolver needs this, and cannot import it at exit.
+            importlib.import_module("concurrent.futures.thread")
         with _without_fork_hooks():
             with self._setting_up("traces"):
                 self._set_up_traces(destinations["traces"], resource, console)
