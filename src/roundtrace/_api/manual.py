@@ -19,7 +19,8 @@ from roundtrace._base.records import (
 )
 from roundtrace._base.safety import contained
 from roundtrace._formats.any_format import ANY_FORMAT
-from roundtrace._formats.base import Result, opening, view
+from roundtrace._formats.fields import view
+from roundtrace._formats.parts import Result, opening
 from roundtrace._loop.conversations import Placement
 from roundtrace._pricing.loading import price_list
 from roundtrace._runtime.context import Frame, Scope

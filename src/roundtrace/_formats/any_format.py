@@ -5,8 +5,9 @@ from typing import Any
 
 from roundtrace._base.records import Message, short
 
-from .base import text_part, view
+from .fields import view
 from .openai_chat import ChatFormat
+from .parts import text_part
 
 
 class _AnyFormat(ChatFormat):

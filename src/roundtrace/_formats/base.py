@@ -1,96 +1,20 @@
-"""What a format provides, and tolerant readers for data that nothing has validated."""
+"""What a format provides."""
 
-import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from roundtrace._base.records import (
-    OPENING_CHARACTERS,
-    OTHER,
-    Endpoint,
-    Message,
-    Reply,
-    Request,
-    Usage,
-    short,
-)
+from roundtrace._base.records import OPENING_CHARACTERS, Endpoint, Message, Reply, Request, Usage
 
-Fields = Mapping[str, Any]
+from .fields import Fields, items, text, view
+from .parts import Result, text_part
 
-_EMPTY: Fields = MappingProxyType({})
-_LARGEST_COUNT = 2**53
-_MOST_STOPS = 16
-_CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+ReadReply = Callable[[Fields], Reply]
+"""A format's reader of a whole reply, to which its fold gives what it has gathered."""
 
 ANY_TOOL = "*"
 """A request forces the model to call a tool, but leaves it the choice."""
-REMOVED: Any = object()
-"""Among the changes to a body, this value takes its key out."""
-
-
-class Result(NamedTuple):
-    """The answer to a tool call, as a request carries it."""
-
-    id: str | None = None
-    failed: bool | None = None
-    """The provider's flag; None if the format has none."""
-    output: Any = None
-    """For capture, so without binary data."""
-    name: str | None = None
-    raw: Any = None
-    """As it is sent. Two screenshots differ only here."""
-
-
-def changed(body: Fields, changes: Fields) -> dict[str, Any]:
-    return {key: value for key, value in {**body, **changes}.items() if value is not REMOVED}
-
-
-def view(value: Any) -> Fields:
-    """The fields of a dict or of an SDK's model; none for anything else."""
-    if type(value) is dict:
-        return value
-    if value is None:
-        return _EMPTY
-    try:
-        extra = value.__pydantic_extra__
-    except AttributeError:
-        if isinstance(value, Mapping):
-            return value
-        # The SDKs' placeholders for an omitted argument are falsy.
-        return vars(value) if hasattr(value, "__dict__") and value else _EMPTY
-    return {**value.__dict__, **extra} if extra else value.__dict__
-
-
-def items(value: Any) -> Sequence[Any]:
-    """A sequence's items; none for anything else. An iterator is never consumed."""
-    if type(value) is list:
-        return value
-    if value is None or isinstance(value, (str, bytes)) or not isinstance(value, Sequence):
-        return ()
-    return list(value)
-
-
-def text(value: Any) -> str | None:
-    return value if isinstance(value, str) and value else None
-
-
-def count(value: Any) -> int | None:
-    if type(value) is int:
-        return value if 0 <= value < _LARGEST_COUNT else None
-    return count(int(value)) if type(value) is float and value.is_integer() else None
-
-
-def code(value: Any) -> str:
-    """A provider's error code, if it is short and plain enough to be a label."""
-    candidate = str(value) if type(value) is int else value
-    return candidate if isinstance(candidate, str) and _CODE.fullmatch(candidate) else OTHER
-
-
-def positive(**counts: Any) -> dict[str, int] | None:
-    return {name: n for name, value in counts.items() if value and (n := count(value))} or None
 
 
 def usage_with_cache(
@@ -104,106 +28,6 @@ def usage_with_cache(
     if cache_read is not None or cache_write is not None:
         fresh = (fresh or 0) + (cache_read or 0) + (cache_write or 0)
     return Usage(fresh, output, cache_read, cache_write, reasoning)
-
-
-def parameters(body: Fields, names: Mapping[str, str]) -> dict[str, Any]:
-    """The request parameters in `body`, renamed by `names` and typed as the conventions ask."""
-    found: dict[str, Any] = {}
-    for key in filter(names.__contains__, body):
-        name, value = names[key], body[key]
-        if value is None:
-            continue
-        if name == "gen_ai.request.stop_sequences":
-            stops = [value] if isinstance(value, str) else items(value)
-            if stops := list(filter(None, map(short, stops[:_MOST_STOPS]))):
-                found[name] = stops
-        elif name in _TEXT_PARAMETERS:
-            if value := short(value):
-                found[name] = value
-        elif type(value) in (int, float) and abs(value) < 2**63:
-            found[name] = int(value) if name in _WHOLE_PARAMETERS else float(value)
-    if found and found.get("gen_ai.request.choice.count") == 1:
-        del found["gen_ai.request.choice.count"]
-    return found
-
-
-_TEXT_PARAMETERS = frozenset(
-    {"gen_ai.request.reasoning.level", "gen_ai.request.previous_response.id"}
-)
-_WHOLE_PARAMETERS = frozenset(
-    {
-        "gen_ai.request.max_tokens",
-        "gen_ai.request.seed",
-        "gen_ai.request.top_k",
-        "gen_ai.request.choice.count",
-    }
-)
-
-
-def thinking_setting(thinking: Any) -> bool | None:
-    """Whether Claude's `thinking` parameter turns thinking on; None if it is not given."""
-    kind = view(thinking).get("type")
-    return None if kind is None else kind != "disabled"
-
-
-def opening(blocks: Any) -> str:
-    """The start of a reply's text, given as text or as blocks of which some have a `text`."""
-    if type(blocks) is str:
-        return blocks[:OPENING_CHARACTERS]
-    found = ""
-    for block in map(view, items(blocks)):
-        if (piece := text(block.get("text"))) and not block.get("thought"):
-            found += piece[: OPENING_CHARACTERS - len(found)]
-    return found
-
-
-def text_part(content: Any, kind: str = "text") -> Message:
-    return {"type": kind, "content": content if isinstance(content, str) else ""}
-
-
-def call_part(name: Any, arguments: Any, call_id: Any) -> Message:
-    return {
-        "type": "tool_call",
-        "id": text(call_id),
-        "name": text(name) or "",
-        "arguments": arguments,
-    }
-
-
-def result_part(result: Result) -> Message:
-    return {"type": "tool_call_response", "id": result.id, "response": result.output}
-
-
-def server_call_part(kind: str, name: Any, arguments: Any, call_id: Any) -> Message:
-    return {
-        "type": "server_tool_call",
-        "id": text(call_id),
-        "name": text(name) or kind,
-        "server_tool_call": {"type": kind, "arguments": arguments},
-    }
-
-
-def media_part(modality: str, *, url: Any = None, file_id: Any = None, mime: Any = None) -> Message:
-    """A reference to an image, a sound or a document. Inline bytes are never recorded."""
-    part: Message = {"type": "blob", "modality": modality}
-    if text(file_id):
-        part.update(type="file", file_id=file_id)
-    elif text(url) and url.startswith("data:"):
-        mime = url[5:100].partition(",")[0].partition(";")[0]
-    elif text(url):
-        part.update(type="uri", uri=url)
-    if text(mime):
-        part["mime_type"] = mime
-    return part
-
-
-def other_part(vendor: str, kind: Any) -> Message:
-    return {"type": f"{vendor}.{text(kind) or 'unknown'}"}
-
-
-def definition(name: Any, kind: Any = None) -> Message:
-    kind = text(kind) or "function"
-    return {"type": kind, "name": text(name) or kind}
 
 
 class GuardText(NamedTuple):
@@ -319,7 +143,7 @@ class Format(ABC):
 
     def with_user_text(self, last: Sequence[Any], addition: str) -> list[Any]:
         """What replaces a conversation's last message, if any, so that it ends in this text."""
-        fields = view(last[0]) if last else _EMPTY
+        fields = view(last[0] if last else None)
         if fields.get("role") != "user":
             return [*last, self.text_message("user", addition)]
         content = fields.get("content")

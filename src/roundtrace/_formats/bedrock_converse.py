@@ -3,52 +3,24 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from roundtrace._base.records import (
-    OTHER,
-    Endpoint,
-    Message,
-    Reply,
-    Request,
-    ToolCall,
-    short,
-)
+from roundtrace._base.records import OTHER, Endpoint, Message, Reply, Request, ToolCall, short
 
-from .base import (
-    ANY_TOOL,
-    REMOVED,
-    Fields,
-    Fold,
-    Format,
-    GuardText,
+from .base import ANY_TOOL, Fold, Format, GuardText, paragraphs, usage_with_cache
+from .endings import read_endings
+from .fields import REMOVED, Fields, changed, code, count, items, positive, text, view
+from .parameters import parameters, thinking_setting
+from .parts import (
     Result,
     call_part,
-    changed,
-    code,
-    count,
     definition,
-    items,
     media_part,
     opening,
     other_part,
-    paragraphs,
-    parameters,
-    positive,
     result_part,
     server_call_part,
-    text,
     text_part,
-    thinking_setting,
-    usage_with_cache,
-    view,
 )
-from .endings import read_endings
 
-_PARAMETERS = {
-    "maxTokens": "gen_ai.request.max_tokens",
-    "temperature": "gen_ai.request.temperature",
-    "topP": "gen_ai.request.top_p",
-    "stopSequences": "gen_ai.request.stop_sequences",
-}
 _USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 
 
@@ -98,7 +70,7 @@ def price_tier(service_tier: Any, latency: Any) -> tuple[str, str] | None:
 
 class ConverseFormat(Format):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
-        found = parameters(view(body.get("inferenceConfig")), _PARAMETERS)
+        found = parameters(view(body.get("inferenceConfig")))
         if view(body.get("outputConfig")).get("textFormat"):
             found["gen_ai.output.type"] = "json"
         return Request(

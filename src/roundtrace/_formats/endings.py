@@ -6,7 +6,7 @@ from typing import Any
 from roundtrace._base.records import RefusalReason, Reply
 from roundtrace._base.vendors import ENDINGS, POLICY_ERRORS, POLICY_MESSAGES
 
-from .base import code, text, view
+from .fields import code, text, view
 
 
 def read_endings(reply: Reply, reasons: Iterable[str], *, has_output: bool) -> None:

@@ -1,10 +1,7 @@
 """Gemini's generateContent: the SDK's snake_case models, and the camelCase JSON of the wire."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 from roundtrace._base.records import (
@@ -18,44 +15,24 @@ from roundtrace._base.records import (
     short,
 )
 
-from .base import (
-    ANY_TOOL,
-    REMOVED,
-    Fields,
-    Fold,
-    Format,
-    GuardText,
+from .base import ANY_TOOL, Fold, Format, GuardText, paragraphs
+from .endings import read_endings
+from .fields import REMOVED, Fields, changed, code, count, items, text, view
+from .google_fields import snake_fields, with_field
+from .google_stream import GenerateFold
+from .parameters import parameters
+from .parts import (
     Result,
     call_part,
-    changed,
-    code,
-    count,
     definition,
-    items,
     media_part,
     opening,
     other_part,
-    paragraphs,
-    parameters,
     result_part,
     server_call_part,
-    text,
     text_part,
-    view,
 )
-from .endings import read_endings
 
-_PARAMETERS = {
-    "max_output_tokens": "gen_ai.request.max_tokens",
-    "temperature": "gen_ai.request.temperature",
-    "top_p": "gen_ai.request.top_p",
-    "top_k": "gen_ai.request.top_k",
-    "stop_sequences": "gen_ai.request.stop_sequences",
-    "frequency_penalty": "gen_ai.request.frequency_penalty",
-    "presence_penalty": "gen_ai.request.presence_penalty",
-    "seed": "gen_ai.request.seed",
-    "candidate_count": "gen_ai.request.choice.count",
-}
 # Where the SDK and the frameworks put a result that is plain text. Under another key it is data.
 _TEXT_RESULT_KEYS = ("output", "result", "error", "content", "return_value")
 _INPUT_KEYS = ("prompt_token_count", "tool_use_prompt_token_count")
@@ -64,26 +41,6 @@ _MODALITY_DETAILS = {
     "candidates_tokens_details": "output_{}_tokens",
     "cache_tokens_details": "cache_{}_read_tokens",
 }
-
-
-@lru_cache(maxsize=512)
-def _snake(key: object) -> str:
-    return re.sub(r"[A-Z]", lambda capital: f"_{capital[0].lower()}", str(key))
-
-
-def _fields(value: Any) -> Fields:
-    """Like `view`, with either spelling of a dict's keys read as snake_case."""
-    if isinstance(value, dict):
-        return {_snake(key): item for key, item in value.items()}
-    return view(value)
-
-
-def _with(value: Any, key: str, new: Any) -> Any:
-    """A copy of a dict or an SDK model, with one field replaced."""
-    if hasattr(value, "model_copy"):
-        return value.model_copy(update={key: new})
-    spelled = next((own for own in view(value) if _snake(own) == key), key)
-    return {**view(value), spelled: new}
 
 
 def _name(value: Any) -> str | None:
@@ -114,14 +71,14 @@ def _result(response: Any) -> Result:
 def _part(part: Any) -> Message:
     if isinstance(part, str):
         return text_part(part)
-    fields = _fields(part)
+    fields = snake_fields(part)
     if isinstance(fields.get("text"), str):
         return text_part(fields["text"], "reasoning" if fields.get("thought") else "text")
     if call := view(fields.get("function_call")):
         return call_part(call.get("name"), call.get("args"), call.get("id"))
     if response := fields.get("function_response"):
         return result_part(_result(response))
-    if media := _fields(fields.get("inline_data") or fields.get("file_data")):
+    if media := snake_fields(fields.get("inline_data") or fields.get("file_data")):
         mime = text(media.get("mime_type")) or ""
         kind = mime.partition("/")[0]
         modality = kind if kind in ("image", "audio", "video") else "document"
@@ -145,7 +102,7 @@ def _read_usage(usage: Fields, reply: Reply, *, has_ended: bool) -> None:
     )
     details = {}
     for key, template in _MODALITY_DETAILS.items():
-        for entry in map(_fields, items(usage.get(key))):
+        for entry in map(snake_fields, items(usage.get(key))):
             modality, tokens = _name(entry.get("modality")), count(entry.get("token_count"))
             if tokens and modality in ("TEXT", "IMAGE", "AUDIO", "VIDEO"):
                 details[template.format(modality.lower())] = tokens
@@ -160,7 +117,7 @@ def _count_searches(grounding: Fields, reply: Reply) -> None:
         # Before Gemini 3, a grounded prompt is billed once however many queries it makes.
         billed = 1 if (reply.model or "").startswith(("gemini-1", "gemini-2")) else queries
         reply.bills(web_searches=billed)
-    chunks = map(_fields, items(grounding.get("grounding_chunks")))
+    chunks = map(snake_fields, items(grounding.get("grounding_chunks")))
     if grounding.get("retrieval_queries") or any(chunk.get("maps") for chunk in chunks):
         reply.bills(hosted_tools=1)
 
@@ -168,7 +125,7 @@ def _count_searches(grounding: Fields, reply: Reply) -> None:
 def _calls(candidate: Fields) -> list[ToolCall]:
     calls: list[ToolCall] = []
     for part in items(view(candidate.get("content")).get("parts")):
-        call = _fields(_fields(part).get("function_call"))
+        call = snake_fields(snake_fields(part).get("function_call"))
         if name := short(call.get("name")):
             calls.append(ToolCall(name, call.get("args"), text(call.get("id"))))
         if calls and (pieces := items(call.get("partial_args"))):
@@ -179,7 +136,7 @@ def _calls(candidate: Fields) -> list[ToolCall]:
 def _joined(arguments: Any, pieces: Sequence[Any]) -> dict[str, Any]:
     """Vertex can stream arguments as values by JSON path, and a text value in several pieces."""
     joined = dict(view(arguments))
-    for piece in map(_fields, pieces):
+    for piece in map(snake_fields, pieces):
         path = (text(piece.get("json_path")) or "").removeprefix("$.")
         if isinstance(piece.get("string_value"), str):
             joined[path] = (text(joined.get(path)) or "") + piece["string_value"]
@@ -195,14 +152,14 @@ class GenerateFormat(Format):
     messages_key = "contents"
 
     def _config(self, body: Fields) -> Fields:
-        return _fields(body.get("config"))
+        return snake_fields(body.get("config"))
 
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         config, contents = self._config(body), body.get("contents")
-        found = parameters(config, _PARAMETERS)
+        found = parameters(config)
         if config.get("response_mime_type") == "application/json":
             found["gen_ai.output.type"] = "json"
-        if level := _name(_fields(config.get("thinking_config")).get("thinking_level")):
+        if level := _name(snake_fields(config.get("thinking_config")).get("thinking_level")):
             found["gen_ai.request.reasoning.level"] = level
         model = short(body.get("model"))
         return Request(
@@ -217,10 +174,10 @@ class GenerateFormat(Format):
         )
 
     def reply(self, body: Any) -> Reply:
-        fields = _fields(body)
-        candidates = [_fields(candidate) for candidate in items(fields.get("candidates"))]
+        fields = snake_fields(body)
+        candidates = [snake_fields(candidate) for candidate in items(fields.get("candidates"))]
         reasons = [name for c in candidates if (name := _name(c.get("finish_reason")))]
-        blocked = _name(_fields(fields.get("prompt_feedback")).get("block_reason"))
+        blocked = _name(snake_fields(fields.get("prompt_feedback")).get("block_reason"))
         reply = Reply(
             complete=bool(candidates or blocked),
             id=short(fields.get("response_id")),
@@ -235,13 +192,13 @@ class GenerateFormat(Format):
             ],
         )
         _read_usage(
-            _fields(fields.get("usage_metadata")), reply, has_ended=bool(reasons or blocked)
+            snake_fields(fields.get("usage_metadata")), reply, has_ended=bool(reasons or blocked)
         )
         parts = items(view(candidates[0].get("content")).get("parts")) if candidates else ()
         read_endings(reply, reasons, has_output=bool(parts))
         if candidates:
             reply.opening = opening(parts)
-            _count_searches(_fields(candidates[0].get("grounding_metadata")), reply)
+            _count_searches(snake_fields(candidates[0].get("grounding_metadata")), reply)
             reply.tool_calls = _calls(candidates[0])
             reply.alternative_calls = [call for other in candidates[1:] for call in _calls(other)]
         if blocked:
@@ -251,10 +208,10 @@ class GenerateFormat(Format):
         return reply
 
     def fold(self, keep_text: bool) -> Fold:
-        return _GenerateFold(keep_text)
+        return GenerateFold(keep_text, self.reply)
 
     def results(self, message: Any) -> Sequence[Result]:
-        responses = (_fields(part).get("function_response") for part in _parts_of(message))
+        responses = (snake_fields(part).get("function_response") for part in _parts_of(message))
         return [_result(response) for response in responses if response]
 
     def definitions(self, tools: Sequence[Any]) -> list[Message]:
@@ -263,7 +220,7 @@ class GenerateFormat(Format):
             if callable(tool):  # Automatic function calling takes the functions themselves.
                 found.append(definition(getattr(tool, "__name__", None)))
                 continue
-            for kind, value in _fields(tool).items():
+            for kind, value in snake_fields(tool).items():
                 if kind == "function_declarations":
                     found += [definition(view(function).get("name")) for function in items(value)]
                 elif value is not None:
@@ -282,16 +239,18 @@ class GenerateFormat(Format):
         # The text goes at the end of the last response, as Google advises. Gemini 3 would take a
         # part of its own for the start of a new turn.
         parts = list(_parts_of(message))
-        last = max(i for i, part in enumerate(parts) if _fields(part).get("function_response"))
-        response = _fields(parts[last])["function_response"]
+        last = max(i for i, part in enumerate(parts) if snake_fields(part).get("function_response"))
+        response = snake_fields(parts[last])["function_response"]
         output = view(view(response).get("response"))
         key = next((key for key in _TEXT_RESULT_KEYS if isinstance(output.get(key), str)), None)
         if key is None:
             return [message, {"role": "user", "parts": [{"text": guard_text.joined()}]}]
         output = {**output, key: paragraphs((output[key], *guard_text))}
-        parts[last] = _with(parts[last], "function_response", _with(response, "response", output))
+        parts[last] = with_field(
+            parts[last], "function_response", with_field(response, "response", output)
+        )
         if _is_content(message):
-            return [_with(message, "parts", parts)]
+            return [with_field(message, "parts", parts)]
         return [parts] if isinstance(message, list) else parts
 
     def text_message(self, role: str, content: str) -> Any:
@@ -301,8 +260,8 @@ class GenerateFormat(Format):
         return [*last, self.text_message("user", addition)]  # Gemini's roles need not alternate.
 
     def _calling(self, body: Fields) -> Fields:
-        return _fields(
-            _fields(self._config(body).get("tool_config")).get("function_calling_config")
+        return snake_fields(
+            snake_fields(self._config(body).get("tool_config")).get("function_calling_config")
         )
 
     def forced_tool(self, body: Fields) -> str | None:
@@ -322,7 +281,9 @@ class GenerateFormat(Format):
 
     def offer_only(self, request: Request, names: Collection[str]) -> dict[str, Any]:
         functions = [tool for tool in request.tools if callable(tool)]
-        declared = (items(_fields(tool).get("function_declarations")) for tool in request.tools)
+        declared = (
+            items(snake_fields(tool).get("function_declarations")) for tool in request.tools
+        )
         kept = [each for group in declared for each in group if view(each).get("name") in names]
         tools = self._named(functions, names) + [{"function_declarations": kept}] * bool(kept)
         is_forced = tools and self.forced_tool(request.body)
@@ -331,7 +292,7 @@ class GenerateFormat(Format):
     def _with_tools(
         self, request: Request, tools: Sequence[Any], calling: Fields | None
     ) -> dict[str, Any]:
-        given = _fields(self._config(request.body).get("tool_config"))
+        given = snake_fields(self._config(request.body).get("tool_config"))
         settings = {**given, "function_calling_config": calling}
         tool_config = {key: value for key, value in settings.items() if value is not None}
         return self._with_config(
@@ -340,7 +301,7 @@ class GenerateFormat(Format):
 
     def _with_config(self, body: Fields, changes: Fields) -> dict[str, Any]:
         given = body.get("config")
-        config = changed({k: v for k, v in _fields(given).items() if v is not None}, changes)
+        config = changed({k: v for k, v in snake_fields(given).items() if v is not None}, changes)
         # `model_copy` would not validate, so the SDK's model is built anew.
         return {"config": type(given)(**config) if hasattr(given, "model_copy") else config}
 
@@ -349,117 +310,12 @@ class _GenerateWireFormat(GenerateFormat):
     """For the HTTP body itself, with the model added from the URL."""
 
     def _config(self, body: Fields) -> Fields:
-        fields = _fields(body)
-        return {**fields, **_fields(fields.get("generation_config"))}
+        fields = snake_fields(body)
+        return {**fields, **snake_fields(fields.get("generation_config"))}
 
     def _with_config(self, body: Fields, changes: Fields) -> dict[str, Any]:
         key = "tool_config" if "tool_config" in body else "toolConfig"
         return {"tools": changes["tools"], key: changes["tool_config"]}
-
-
-class _Candidate:
-    def __init__(self) -> None:
-        self.finish_reason: Any = None
-        self.grounding: Any = None
-        self.parts: list[Any] = []
-        """The parts as they came, but with each stretch of text as (is a thought, its pieces)."""
-
-    def add_text(self, piece: str, thought: bool) -> None:
-        if not (self.parts and type(self.parts[-1]) is tuple and self.parts[-1][0] == thought):
-            self.parts.append((thought, []))
-        self.parts[-1][1].append(piece)
-
-    def body(self) -> Fields:
-        parts = [
-            {"thought": part[0], "text": "".join(part[1])} if type(part) is tuple else part
-            for part in self.parts
-        ]
-        return {
-            "content": {"parts": parts},
-            "finish_reason": self.finish_reason,
-            "grounding_metadata": self.grounding,
-        }
-
-
-_has_value = itemgetter(1)
-
-
-class _GenerateFold(Fold):
-    def __init__(self, keep_text: bool) -> None:
-        super().__init__(keep_text)
-        self._body: dict[str, Any] = {}
-        self._usage: dict[str, Any] = {}
-        self._last_usage: Any = None
-        self._candidates: dict[int, _Candidate] = {}
-
-    def skim(self, chunk: Any) -> bool:
-        try:
-            own = chunk.__dict__  # A Pydantic model's attributes are slower to read.
-            (candidate,) = own["candidates"]
-            candidate = candidate.__dict__
-            (part,) = candidate["content"].__dict__["parts"]
-            piece, usage = part.text, own["usage_metadata"]
-            if candidate["finish_reason"] or candidate["index"] or candidate["grounding_metadata"]:
-                return False
-            if not (piece and self.has_output):
-                return False
-            if usage is not None:
-                if usage.__pydantic_fields_set__ != self._last_usage.__pydantic_fields_set__:
-                    return False
-                self._last_usage = usage
-                self.usage_changes += 1
-            if self.text_wanted > 0:
-                self._take_text(self._candidates[0], piece, bool(part.thought))
-        except Exception:
-            return False
-        return True
-
-    def _usage_so_far(self) -> dict[str, Any]:
-        """Counts are cumulative, but a later chunk may leave one out."""
-        last = _fields(self._last_usage)
-        return {**last, **self._usage, **dict(filter(_has_value, last.items()))}
-
-    def add(self, chunk: Any) -> None:
-        fields = _fields(chunk)
-        self.usage_changes += 1
-        if (usage := fields.get("usage_metadata")) is not None:
-            self._usage = dict(filter(_has_value, self._usage_so_far().items()))
-            self._last_usage = usage
-        for key in ("response_id", "model_version", "prompt_feedback", "error"):
-            if value := fields.get(key):
-                self._body[key] = value
-        for candidate in map(_fields, items(fields.get("candidates"))):
-            index = count(candidate.get("index")) or 0
-            state = self._candidates.get(index) or self._candidates.setdefault(index, _Candidate())
-            state.finish_reason = candidate.get("finish_reason") or state.finish_reason
-            state.grounding = candidate.get("grounding_metadata") or state.grounding
-            for part in items(view(candidate.get("content")).get("parts")):
-                self._take_part(state, part)
-            self.finished = all(known.finish_reason for known in self._candidates.values())
-
-    def _take_text(self, state: _Candidate, piece: str, thought: bool) -> None:
-        if self.keep_text or not thought:
-            self.text_wanted -= len(piece)
-            state.add_text(piece, thought)
-
-    def _take_part(self, state: _Candidate, part: Any) -> None:
-        fields = _fields(part)
-        piece = fields.get("text")
-        if isinstance(piece, str):
-            self.has_output = self.has_output or bool(piece)
-            if self.text_wanted > 0 and piece:
-                self._take_text(state, piece, bool(fields.get("thought")))
-        elif fields:
-            self.has_output = True
-            if self.keep_text or fields.get("function_call"):
-                state.parts.append(part)
-
-    def reply(self) -> Reply:
-        candidates = [state.body() for _, state in sorted(self._candidates.items())]
-        usage = self._usage_so_far()
-        reply = GENERATE.reply({**self._body, "candidates": candidates, "usage_metadata": usage})
-        reply.complete = reply.complete and len(reply.finish_reasons) == len(candidates)
-        return reply
 
 
 GENERATE = GenerateFormat()

@@ -4,11 +4,11 @@ from typing import Any
 
 from roundtrace._base.records import Endpoint, Reply, Request
 
-from .base import Fields, Fold, items, parameters, text, view
-from .openai_chat import PARAMETERS, ChatFormat
+from .base import Fold
+from .fields import Fields, items, text, view
+from .openai_chat import ChatFormat
 from .openai_chat_stream import ChatFold
-
-_PARAMETERS = {**PARAMETERS, "num_predict": "gen_ai.request.max_tokens"}
+from .parameters import parameters
 
 
 def _as_chat(body: Any, message_key: str) -> Fields:
@@ -39,7 +39,7 @@ class _OllamaFormat(ChatFormat):
 
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
         request = super().request(body, endpoint)
-        request.parameters = parameters(view(body.get("options")), _PARAMETERS)
+        request.parameters = parameters(view(body.get("options")))
         if body.get("format"):
             request.parameters["gen_ai.output.type"] = "json"
         if not items(body.get("messages")):

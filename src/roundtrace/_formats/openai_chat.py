@@ -7,34 +7,11 @@ from itertools import starmap
 from typing import Any
 
 from roundtrace._base import vendors
-from roundtrace._base.records import (
-    Endpoint,
-    Message,
-    Reply,
-    Request,
-    ToolCall,
-    short,
-)
+from roundtrace._base.records import Endpoint, Message, Reply, Request, ToolCall, short
 
-from .base import (
-    Fields,
-    Fold,
-    GuardText,
-    Result,
-    call_part,
-    code,
-    count,
-    items,
-    media_part,
-    opening,
-    paragraphs,
-    parameters,
-    result_part,
-    text,
-    text_part,
-    view,
-)
+from .base import Fold, GuardText, paragraphs
 from .endings import read_endings, refusal_in
+from .fields import Fields, code, count, items, text, view
 from .openai_chat_stream import ChatFold
 from .openai_common import (
     OpenAIFormat,
@@ -46,20 +23,9 @@ from .openai_common import (
     result_output,
 )
 from .openai_usage import CHAT_KEYS, read_usage
+from .parameters import parameters
+from .parts import Result, call_part, media_part, opening, result_part, text_part
 
-PARAMETERS = {
-    "max_tokens": "gen_ai.request.max_tokens",
-    "max_completion_tokens": "gen_ai.request.max_tokens",
-    "temperature": "gen_ai.request.temperature",
-    "top_p": "gen_ai.request.top_p",
-    "top_k": "gen_ai.request.top_k",
-    "stop": "gen_ai.request.stop_sequences",
-    "frequency_penalty": "gen_ai.request.frequency_penalty",
-    "presence_penalty": "gen_ai.request.presence_penalty",
-    "seed": "gen_ai.request.seed",
-    "n": "gen_ai.request.choice.count",
-    "reasoning_effort": "gen_ai.request.reasoning.level",
-}
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _MISTRAL_MODEL = re.compile(r"stral|mixtral|pixtral", re.IGNORECASE)
 
@@ -113,7 +79,7 @@ def _streams_usage_when_asked(request: Request) -> bool:
 
 class ChatFormat(OpenAIFormat):
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
-        found = parameters(body, PARAMETERS)
+        found = parameters(body)
         if "response_format" in body:
             found.update(output_type(body["response_format"]))
         return Request(

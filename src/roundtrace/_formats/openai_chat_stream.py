@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 from roundtrace._base.records import Reply
 
-from .base import Fields, Fold, count, items, text, view
+from .base import Fold, ReadReply
+from .fields import Fields, count, items, text, view
 from .openai_common import reasoning_in
 
 _HEADER_KEYS = ("id", "model", "service_tier", "usage", "timings", "error")
@@ -86,7 +86,7 @@ class _Choice:
 
 
 class ChatFold(Fold):
-    def __init__(self, keep_text: bool, read_reply: Callable[[Fields], Reply]) -> None:
+    def __init__(self, keep_text: bool, read_reply: ReadReply) -> None:
         super().__init__(keep_text)
         self._read_reply = read_reply
         self._body: dict[str, Any] = {}

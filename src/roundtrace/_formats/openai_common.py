@@ -6,21 +6,9 @@ from typing import Any
 
 from roundtrace._base.records import Message, Request
 
-from .base import (
-    ANY_TOOL,
-    REMOVED,
-    Fields,
-    Format,
-    GuardText,
-    definition,
-    items,
-    media_part,
-    other_part,
-    paragraphs,
-    text,
-    text_part,
-    view,
-)
+from .base import ANY_TOOL, Format, GuardText, paragraphs
+from .fields import REMOVED, Fields, items, text, view
+from .parts import definition, media_part, other_part, text_part
 
 _OPENAI_MODEL = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt-|o\d)")
 _TOOL_KEYS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")

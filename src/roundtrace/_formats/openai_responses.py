@@ -6,40 +6,14 @@ from typing import Any
 from roundtrace._base.records import Endpoint, Message, Reply, Request, ToolCall, short
 from roundtrace._base.vendors import ENDINGS
 
-from .base import (
-    Fields,
-    Fold,
-    GuardText,
-    Result,
-    call_part,
-    code,
-    count,
-    items,
-    opening,
-    other_part,
-    parameters,
-    result_part,
-    server_call_part,
-    text,
-    text_part,
-    view,
-)
+from .base import Fold, GuardText
 from .endings import read_endings, refusal_in
-from .openai_common import (
-    OpenAIFormat,
-    attach_beside,
-    content_parts,
-    output_type,
-    result_output,
-)
+from .fields import Fields, code, count, items, text, view
+from .openai_common import OpenAIFormat, attach_beside, content_parts, output_type, result_output
 from .openai_usage import RESPONSES_KEYS, read_usage
+from .parameters import parameters
+from .parts import Result, call_part, opening, other_part, result_part, server_call_part, text_part
 
-_PARAMETERS = {
-    "max_output_tokens": "gen_ai.request.max_tokens",
-    "temperature": "gen_ai.request.temperature",
-    "top_p": "gen_ai.request.top_p",
-    "previous_response_id": "gen_ai.request.previous_response.id",
-}
 # Each kind of call that a client may have to run, and the field that holds its arguments.
 _ARGUMENTS_OF = {
     "function_call": "arguments",
@@ -137,7 +111,7 @@ class ResponsesFormat(OpenAIFormat):
     messages_key = "input"
 
     def request(self, body: Fields, endpoint: Endpoint) -> Request:
-        found = parameters(body, _PARAMETERS)
+        found = parameters(body)
         found.update(output_type(view(body.get("text")).get("format")))
         if effort := short(view(body.get("reasoning")).get("effort")):
             found["gen_ai.request.reasoning.level"] = effort

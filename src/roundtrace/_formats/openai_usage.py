@@ -6,7 +6,7 @@ from typing import Any
 from roundtrace._base import vendors
 from roundtrace._base.records import Reply, Usage
 
-from .base import Fields, count, positive, text, view
+from .fields import Fields, count, positive, text, view
 
 UsageKeys = tuple[str, str, str, str]
 """A format's keys for the input count, the output count, and the details of each."""

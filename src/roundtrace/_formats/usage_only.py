@@ -5,7 +5,8 @@ from typing import Any
 
 from roundtrace._base.records import Endpoint, Reply, Request, Usage, short
 
-from .base import Fields, Fold, count, items, view
+from .base import Fold
+from .fields import Fields, count, items, view
 from .openai_chat import ChatFormat
 from .openai_usage import CHAT_KEYS, RESPONSES_KEYS, read_usage
 

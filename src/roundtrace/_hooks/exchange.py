@@ -7,8 +7,9 @@ from typing import Any
 
 from roundtrace._base.records import Endpoint, Reply
 from roundtrace._base.safety import contained, report_fault
-from roundtrace._formats.base import Fields, Format
+from roundtrace._formats.base import Format
 from roundtrace._formats.endings import refusal_in
+from roundtrace._formats.fields import Fields
 from roundtrace._loop.conversations import Placement
 from roundtrace._runtime.context import Frame, Scope
 from roundtrace._runtime.round import Round

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from roundtrace._base.safety import contained, report_fault
-from roundtrace._formats.base import Fields, changed
+from roundtrace._formats.fields import Fields, changed
 from roundtrace._formats.usage_only import OTHER_TEXT
 from roundtrace._runtime.run import RunState
 

@@ -14,7 +14,8 @@ from roundtrace._base.prices import Price
 from roundtrace._base.recent import Recent
 from roundtrace._base.records import Request
 from roundtrace._base.values import digest
-from roundtrace._formats.base import Format, view
+from roundtrace._formats.base import Format
+from roundtrace._formats.fields import view
 from roundtrace._guards.carried import Carried
 from roundtrace._guards.repeats import Progress
 from roundtrace._guards.wrap_up import WrapUp

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from roundtrace._formats.base import Format, Result
+from roundtrace._formats.base import Format
+from roundtrace._formats.parts import Result
 
 
 def named_results(format_: Format, messages: Sequence[Any]) -> Iterator[tuple[str | None, Result]]:

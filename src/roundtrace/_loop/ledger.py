@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from roundtrace._base.recent import Recent
 from roundtrace._base.records import Request
-from roundtrace._formats.base import Format, Result
+from roundtrace._formats.base import Format
+from roundtrace._formats.parts import Result
 
 from .calls import FORGOTTEN, Call
 from .conversations import Conversation, Conversations

@@ -10,7 +10,9 @@ from roundtrace._base.prices import Price
 from roundtrace._base.records import OTHER, GuardEvent, LimitReason, Reply, Request, ToolOutcome
 from roundtrace._base.values import digest
 from roundtrace._formats.any_format import ANY_FORMAT
-from roundtrace._formats.base import Format, Result, items, view
+from roundtrace._formats.base import Format
+from roundtrace._formats.fields import items, view
+from roundtrace._formats.parts import Result
 from roundtrace._guards.carried import Carried, Shares
 from roundtrace._guards.repeats import identity, parse_arguments
 from roundtrace._guards.sizes import tokens_in

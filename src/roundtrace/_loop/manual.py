@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from roundtrace._base.records import Endpoint, Reply, Request
 from roundtrace._formats.any_format import ANY_FORMAT
-from roundtrace._formats.base import Result, paragraphs
+from roundtrace._formats.base import paragraphs
+from roundtrace._formats.parts import Result
 from roundtrace._guards.wrap_up import TEXTS, WrapUp
 
 from .budgeting import Budgeting

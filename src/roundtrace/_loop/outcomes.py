@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from roundtrace._base.records import GuardEvent, ToolOutcome
 from roundtrace._base.values import digest
-from roundtrace._formats.base import Result
+from roundtrace._formats.parts import Result
 from roundtrace._guards import repeats
 from roundtrace._guards.failures import has_failed
 from roundtrace._guards.sizes import tokens_in

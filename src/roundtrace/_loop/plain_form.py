@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from roundtrace._base.records import Message
-from roundtrace._formats.base import Format, Result, paragraphs, view
+from roundtrace._formats.base import Format, paragraphs
+from roundtrace._formats.fields import view
+from roundtrace._formats.parts import Result
 
 # A message with one of these needs the tools, or a signature, that the plain form leaves out.
 _REWRITTEN_PARTS = ("tool_call", "tool_call_response", "server_tool_call", "reasoning")

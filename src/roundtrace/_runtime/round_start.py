@@ -6,7 +6,7 @@ from typing import Any
 from roundtrace._base.errors import LimitExceeded
 from roundtrace._base.records import Reply
 from roundtrace._base.safety import report_fault
-from roundtrace._formats.base import Result
+from roundtrace._formats.parts import Result
 from roundtrace._loop.conversations import Placement
 from roundtrace._pricing.costs import price_of
 

@@ -1,6 +1,6 @@
 """The names of attributes, events and metrics: GenAI conventions v0.1.0, and our own.
 
-The `gen_ai.request.*` parameters are named in each format, beside the fields that they come from.
+The `gen_ai.request.*` parameters are named in `_formats`, beside the keys that they come from.
 """
 
 from dataclasses import dataclass

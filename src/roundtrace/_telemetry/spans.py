@@ -4,13 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opentelemetry.context import Context
-from opentelemetry.trace import (
-    NonRecordingSpan,
-    Span,
-    SpanKind,
-    StatusCode,
-    get_current_span,
-)
+from opentelemetry.trace import NonRecordingSpan, Span, SpanKind, StatusCode, get_current_span
 
 from roundtrace._base.errors import error_type
 from roundtrace._base.records import Reply, Request

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from roundtrace._base.safety import report_fault
-from roundtrace._formats.base import changed, view
 from roundtrace._formats.bedrock_converse import CONVERSE
+from roundtrace._formats.fields import changed, view
 from roundtrace._formats.usage_only import UsageOnly
 from roundtrace._hooks.endpoints import endpoint_at
 from roundtrace._hooks.exchange import Exchange, begin

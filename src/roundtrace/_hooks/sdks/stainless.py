@@ -12,7 +12,8 @@ from typing import Any
 
 from roundtrace._base.records import Endpoint
 from roundtrace._base.safety import contained, report_fault
-from roundtrace._formats.base import Format, changed
+from roundtrace._formats.base import Format
+from roundtrace._formats.fields import changed
 from roundtrace._hooks.exchange import Exchange, begin
 from roundtrace._hooks.httpx_responses import watch_bytes, watch_response
 from roundtrace._hooks.patching import replace_method, require_attributes
