@@ -79,7 +79,7 @@ class Measurement:
 
         marks = [time.thread_time()]
         with side.run() if traced else nullcontext():
-            await loop.run(lambda _, arguments: search(**arguments), before_request=mark, most=1000)
+            await loop.run(lambda _, arguments: search(**arguments), before_request=mark, most=9999)
         mark(None)
         encoded = encode_spans(self.collected.spans).SerializeToString()
         mark(None)

@@ -1,4 +1,4 @@
-"""`make bench`: the tables of docs/performance.md. `run.py [peers] [parts] [wide] [startup]`."""
+"""`make bench`: the tables of docs/performance.md. `run.py [TABLE ...]`."""
 
 import compileall
 import importlib.metadata
@@ -123,12 +123,20 @@ def parts():
         row(workload, *(f"{after - before:,.0f}" for before, after in pairwise(totals)))
 
 
+def steps():
+    shown = [name for name in COMPARED if "content" not in name]
+    results = [output_of(sys.executable, "steps.py", workload) for workload in shown]
+    header("Our logic, in µs a round", *shown)
+    for step in results[0]:
+        row(step, *(f"{result[step]:.0f}" for result in results))
+
+
 def wide():
     header("Workload", "Added CPU a round, in µs", "Rounds 5-24, then the last 20, before encoding")
     for workload, settings in WIDE.items():
         result = measured(["roundtrace"], workload, 3)["roundtrace"]
         growth = f"{result['early_us']:,.0f}, then {result['late_us']:,.0f}"
-        row(workload, f"{result['us']:,.0f}", growth if settings.get("rounds") == 500 else "")
+        row(workload, f"{result['us']:,.0f}", growth if settings.get("rounds", 0) >= 500 else "")
 
 
 def startup():
@@ -149,6 +157,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    tables = {"peers": peers, "parts": parts, "wide": wide, "startup": startup}
+    tables = {"peers": peers, "parts": parts, "steps": steps, "wide": wide, "startup": startup}
     for name in sys.argv[1:] or tables:
         tables[name]()

@@ -64,6 +64,8 @@ class Workload:
     redact: bool = False
     reads_usage: bool = False
     """The caller reads `run.usage` at every chunk."""
+    window: int = 0
+    """The loop sends only its question and this many of the latest messages."""
     replies: list = field(default_factory=list)
 
     def __post_init__(self):
@@ -157,6 +159,13 @@ WIDE = {
         "guards": True,
         "repeating": True,
     },
+    "chat, 5,000 rounds of the last 40 messages, guards acting": {
+        "rounds": 5000,
+        "style": "post",
+        "guards": True,
+        "repeating": True,
+        "window": 40,
+    },
 }
 
 
@@ -248,6 +257,8 @@ class Replay:
             for index in range(max(len(messages) - self._workload.calls - 1, 0), len(messages)):
                 if not isinstance(messages[index], dict):
                     messages[index] = messages[index].to_dict()
+            if self._workload.window:
+                del messages[1 : -self._workload.window]
             if self._workload.style == "httpx":
                 reply = http.post("https://api.openai.com/v1/chat/completions", json=request)
                 return ChatCompletion.model_validate_json(reply.content)
