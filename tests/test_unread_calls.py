@@ -1,6 +1,8 @@
 """A model call that we notice but cannot read makes the cost incomplete, and says so."""
 
+import io
 import threading
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -99,6 +101,25 @@ def test_grpc(module, name, is_noticed, is_async, grpc_echo, clients, captured, 
     with grpc.insecure_channel(grpc_echo) as channel, expecting(is_noticed, caplog):
         call = channel.unary_unary("/test/Echo", bytes)
         assert (clients.run(call_async()) if is_async else call(request)) == b"Hi"
+
+
+@pytest.mark.parametrize(
+    ("url", "body", "is_noticed"),
+    [
+        ("https://api.anthropic.com/v1/messages", b"{}", True),
+        ("https://api.openai.com/v1/chat/completions", None, False),
+        ("https://sms.example/v1/messages", b"{}", False),
+    ],
+)
+def test_urllib(url, body, is_noticed, captured, caplog):
+    class Canned(urllib.request.BaseHandler):
+        def https_open(self, request):
+            return io.BytesIO(b"Hi")
+
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(Canned())
+    with expecting(is_noticed, caplog):
+        assert opener.open(url, body).read() == b"Hi"
 
 
 def test_bedrock_agents(model, captured, caplog):

@@ -21,6 +21,7 @@ HOOKS = {
     "aiohttp.client": "sdks.aiohttp",
     "websockets.client": "sdks.unread",
     "grpc": "sdks.unread",
+    "urllib.request": "sdks.unread",
     "dspy._vendor.lm15.transports._sync": "sdks.lm15",
     "dspy._vendor.lm15.transports._async": "sdks.lm15",
     "lm15.transports._sync": "sdks.lm15",

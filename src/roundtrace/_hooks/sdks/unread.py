@@ -1,13 +1,13 @@
-"""Notices model calls over websockets and gRPC, so that a run's cost does not pass for complete."""
+"""Notices model calls that we cannot read, so that a run's cost does not pass for complete."""
 
 import re
 from collections.abc import Callable
-from functools import partial
 from types import ModuleType
 from typing import Any
 
 from roundtrace._base.safety import contained
 from roundtrace._hooks.patching import Method, replace_method
+from roundtrace._hooks.routes import routes_to
 from roundtrace._runtime.context import current_frame
 from roundtrace._runtime.unread import note_unread_call
 
@@ -18,29 +18,39 @@ _MODEL_MESSAGE = re.compile(
 )
 
 
-def patch(module: ModuleType) -> None:
-    if module.__name__ == "grpc":
-        replace_method(module, "_common.serialize", partial(_noticing, "gRPC", _is_model_message))
-    else:
-        wrapper = partial(_noticing, "a websocket", _is_model_socket)
-        replace_method(module, "ClientProtocol.send_text", wrapper)
-
-
-def _is_model_message(message: Any) -> object:
+def _is_model_message(message: Any, *_: Any) -> object:
     return _MODEL_MESSAGE.fullmatch(f"{type(message).__module__}.{type(message).__name__}")
 
 
-def _is_model_socket(protocol: Any) -> object:
+def _is_model_socket(protocol: Any, *_: Any) -> object:
     uri = getattr(protocol, "uri", None) or protocol.wsuri  # It was renamed in version 15.
     return _MODEL_SOCKET.search(uri.path)
 
 
-def _noticing(through: str, is_model_call: Callable[[Any], object], original: Method) -> Method:
-    def send(first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if current_frame():
-            with contained("reading a request"):
-                if is_model_call(first):
-                    note_unread_call(through)
-        return original(first, *args, **kwargs)
+def _is_model_post(opener: Any, request: Any, *_: Any) -> object:
+    routes = routes_to(request.full_url) if request.get_method() == "POST" else []
+    return any(route.endpoint.is_known for route in routes)
 
-    return send
+
+# By module: the function that every call passes through, its name for users, and the test.
+_WAYS: dict[str, tuple[str, str, Callable[..., object]]] = {
+    "grpc": ("_common.serialize", "gRPC", _is_model_message),
+    "websockets.client": ("ClientProtocol.send_text", "a websocket", _is_model_socket),
+    "urllib.request": ("OpenerDirector._open", "urllib", _is_model_post),
+}
+
+
+def patch(module: ModuleType) -> None:
+    method, through, is_model_call = _WAYS[module.__name__]
+
+    def wrap(original: Method) -> Method:
+        def send(*args: Any, **kwargs: Any) -> Any:
+            if current_frame():
+                with contained("reading a request"):
+                    if is_model_call(*args):
+                        note_unread_call(through)
+            return original(*args, **kwargs)
+
+        return send
+
+    replace_method(module, method, wrap)
