@@ -156,6 +156,19 @@ def test_claude_through_invoke_model(is_async, way, model, clients, captured):
     assert run.cost == pytest.approx(3 * (100 * 3.3 + 20 * 16.5) / 1e6)
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_invoked_reply_that_is_closed_half_read(is_async, clients, captured):
+    async def agent():
+        request = json.dumps({"anthropic_version": "v", "max_tokens": 9, "messages": ASK})
+        body = (await settled(client.invoke_model(modelId=CLAUDE, body=request)))["body"]
+        await settled(body.read(9))
+        body.close()
+        assert outcomes(captured) == ["cancelled"]
+
+    client = clients.get("bedrock", is_async)
+    clients.run(roundtrace.agent(agent)())
+
+
 @pytest.mark.parametrize(
     ("name", "operation"),
     [

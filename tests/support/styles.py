@@ -1,5 +1,6 @@
 """Every way to make one call, and a caller that uses any of them."""
 
+import json
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -16,6 +17,10 @@ GEMINI = {"model": "gemini-2.5-flash", "contents": "Hello"}
 CONVERSE = {
     "modelId": "amazon.nova-pro-v1:0",
     "messages": [{"role": "user", "content": [{"text": "Hello"}]}],
+}
+INVOKE = {
+    "modelId": "anthropic.claude-sonnet-4-5-20250929-v1:0",
+    "body": json.dumps({"anthropic_version": "v", "max_tokens": 9, "messages": USER}),
 }
 
 
@@ -91,6 +96,13 @@ STYLES = {
     "converse": Style("bedrock", lambda c: c.converse(**CONVERSE), open=lambda r: r["output"]),
     "converse-stream": Style(
         "bedrock", lambda c: c.converse_stream(**CONVERSE), True, open=lambda r: r["stream"]
+    ),
+    "invoke": Style("bedrock", lambda c: c.invoke_model(**INVOKE), open=lambda r: r["body"].read()),
+    "invoke-stream": Style(
+        "bedrock",
+        lambda c: c.invoke_model_with_response_stream(**INVOKE),
+        True,
+        open=lambda r: r["body"],
     ),
 }
 for name, client in ("gemini", "google"), ("gemini-vertex", "vertex"):

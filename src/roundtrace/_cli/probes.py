@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from roundtrace._api.decorators import agent
@@ -67,6 +68,10 @@ async def _botocore(url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
 
 async def _aiobotocore(url: str, _: Captured) -> AsyncIterator[Callable[[], Any]]:
     session = import_module("aiobotocore.session").get_session()
+    if not find_spec("aiohttp"):  # From 4.0 on, it can be installed with httpx alone.
+        kind = import_module("aiobotocore.httpxsession").HttpxSession
+        config = import_module("aiobotocore.config").AioConfig(http_session_cls=kind)
+        session.set_default_client_config(config)
     async with session.create_client("bedrock-runtime", endpoint_url=url, **_AWS) as client:
         yield partial(client.converse, **_CONVERSE)
         yield partial(client.converse_stream, **_CONVERSE)

@@ -49,4 +49,4 @@ def watch_bytes(
 
     for method in decoded, raw:
         watch.override(response, method, partial(read, getattr(response, method), method == raw))
-    (watch.end_on_aclose if is_async else watch.end_on_close)(response)
+    watch.end_on_close(response, "aclose" if is_async else "close")

@@ -4,6 +4,7 @@ import inspect
 import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from roundtrace._base.asyncs import adopt
@@ -77,8 +78,9 @@ class Watch:
         setattr(owner, method, replacement)
         self._overridden.append((weakref.ref(owner), method))
 
-    def end_on_close(self, owner: Any, original: Callable[[], Any] | None = None) -> None:
-        original = original or owner.close
+    def end_on_close(self, owner: Any, method: str = "close", closer: Any = None) -> None:
+        """With a `closer`, its method is called in place of the owner's."""
+        original = getattr(closer or owner, method)
 
         def close() -> Any:
             try:
@@ -86,18 +88,15 @@ class Watch:
             finally:
                 self._closed()
 
-        self.override(owner, "close", close)
-
-    def end_on_aclose(self, owner: Any) -> None:
-        original = owner.aclose
-
-        async def aclose() -> Any:
+        async def close_async() -> Any:
             try:
-                await original()
+                return await original()
             finally:
                 self._closed()
 
-        self.override(owner, "aclose", aclose)
+        self.override(
+            owner, method, close_async if inspect.iscoroutinefunction(original) else close
+        )
 
     def end_on_read(self, owner: Any, reader: Reader, size: int) -> None:
         """For a body of `size` bytes that the caller takes through `owner.read`, sync or async."""
@@ -112,12 +111,23 @@ class Watch:
             return piece
 
         async def read_async(*args: Any, **kwargs: Any) -> bytes:
-            return took(await original(*args, **kwargs))
+            with self._ending_on_error():
+                return took(await original(*args, **kwargs))
 
         def read(*args: Any, **kwargs: Any) -> bytes:
-            return took(original(*args, **kwargs))
+            with self._ending_on_error():
+                return took(original(*args, **kwargs))
 
-        self.override(owner, "read", read_async if inspect.iscoroutinefunction(original) else read)
+        async def read_into(buffer: Any) -> Any:
+            with self._ending_on_error():
+                count = await type(owner).readinto(owner, buffer)
+            took(memoryview(buffer).tobytes()[:count])
+            return count
+
+        is_async = inspect.iscoroutinefunction(original)
+        self.override(owner, "read", read_async if is_async else read)
+        if is_async and hasattr(owner, "readinto"):  # A sync body's `readinto` calls `read`.
+            self.override(owner, "readinto", read_into)
 
     def end_on_drop(self, stream: object) -> None:
         if self._finalizer:
@@ -125,6 +135,14 @@ class Watch:
         self._finalizer = weakref.finalize(stream, self._dropped)
         # Our own exit handler ends the round, while the exporters still work.
         self._finalizer.atexit = False
+
+    @contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.end(error)
+            raise
 
     def _closed(self) -> None:
         # An SDK closes the response during a read, just before it reports the end or an error.

@@ -102,6 +102,7 @@ def _watch_body(exchange: Exchange, response: Any) -> None:
     # `with body` gives the raw stream below it, which every other way of reading uses too.
     source = body if inspect.iscoroutinefunction(body.read) else body.__enter__()
     watch.end_on_read(source, WholeBody(exchange), int(headers.get("content-length", sys.maxsize)))
+    _end_on_either_close(watch, source, source)
     watch.end_on_drop(body)
 
 
@@ -122,5 +123,11 @@ def _watch_events(exchange: Exchange, events: Any, reader: Chunks) -> None:
     else:
         stream._event_generator = watch.iterate(twin, reader)
         stream._parse_event = lambda event: event
-    watch.end_on_close(stream, twin.close)
+    _end_on_either_close(watch, stream, twin)
     watch.end_on_drop(stream)
+
+
+def _end_on_either_close(watch: Watch, reply: Any, closer: Any) -> None:
+    for method in "close", "aclose":
+        if hasattr(reply, method):
+            watch.end_on_close(reply, method, closer)

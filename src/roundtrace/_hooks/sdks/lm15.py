@@ -38,7 +38,7 @@ def _follow(exchange: Exchange, response: Any) -> None:
     watch, reader = Watch(exchange), reader_for(exchange, response.header("content-type") or "")
     if hasattr(response, "aclose"):
         response._chunks = watch.iterate_async(response._chunks, reader)
-        watch.end_on_aclose(response)
+        watch.end_on_close(response, "aclose")
     else:
         response._chunks = watch.iterate(response._chunks, reader)
         watch.end_on_close(response)
