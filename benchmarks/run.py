@@ -118,15 +118,15 @@ def peers():
 def parts():
     header("Where our CPU goes, in µs a round", "Our logic", "Spans and their encoding", "Metrics")
     for workload in (name for name in COMPARED if "content" not in name):
-        sides = measured(["only logic", "without metrics", "roundtrace"], workload, 1)
+        sides = measured(["only logic", "without metrics", "roundtrace"], workload, 3)
         totals = [0, *(result["us"] for result in sides.values())]
         row(workload, *(f"{after - before:,.0f}" for before, after in pairwise(totals)))
 
 
 def steps():
-    shown = [name for name in COMPARED if "content" not in name]
+    shown = [name for name in COMPARED if name.startswith("OpenAI") and "content" not in name]
     results = [output_of(sys.executable, "steps.py", workload) for workload in shown]
-    header("Our logic, in µs a round", *shown)
+    header("Our logic, in µs a round", *(name.partition(": ")[2] for name in shown))
     for step in results[0]:
         row(step, *(f"{result[step]:.0f}" for result in results))
 
