@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.13
 STACK_DIR ?= $(HOME)/.cache/roundtrace-stack
 VIEWERS_DIR ?= $(HOME)/.cache/roundtrace-viewers
 
@@ -22,8 +23,9 @@ lint: .venv/test.done .venv/lint.done
 test-frameworks: .venv-frameworks/frameworks.done
 	.venv-frameworks/bin/python $(PYTEST) tests/frameworks
 
-test-clients: .venv-clients/clients.done
-	.venv-clients/bin/python $(PYTEST) tests/clients
+test-clients: .venv-clients/clients.done .venv-crewai/crewai.done
+	.venv-clients/bin/python $(PYTEST) tests/clients/test_clients.py
+	.venv-crewai/bin/python -m pytest -q tests/clients/test_crewai.py
 
 # The official GenAI packages need a newer OpenTelemetry.
 test-oldest: .venv-oldest/oldest.done
@@ -59,9 +61,11 @@ bench: .venv/test.done
 endurance: .venv/test.done
 	$(BIN)/python benchmarks/endurance.py
 
+.venv-oldest/bin/pip .venv-crewai/bin/pip: override PYTHON = $(OLDEST_PYTHON)
+
 .PRECIOUS: %/bin/pip
 %/bin/pip:
-	@$(PYTHON) -c 'import sys; sys.exit("Set PYTHON to Python 3.11 or later." if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c 'import sys; sys.exit("Set PYTHON to Python 3.13 or later." if sys.version_info < (3, 13) else 0)'
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet 'pip>=25.1'
 

@@ -104,7 +104,7 @@ services:
     build:
       context: .
       dockerfile_inline: |
-        FROM python:3.13.5-slim
+        FROM python:3.15.1-slim
         COPY pyproject.toml README.md LICENSE /roundtrace/
         COPY src /roundtrace/src
         RUN pip install --no-cache-dir "/roundtrace[demo]"

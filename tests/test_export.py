@@ -1,7 +1,6 @@
 """Where telemetry goes, each case in a process of its own."""
 
 import json
-import sys
 import textwrap
 
 import pytest
@@ -479,7 +478,6 @@ def test_flush_keeps_its_timeout_with_the_applications_providers():
     assert program(rest, timeout=60).stdout == "10 False\n"
 
 
-@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="3.12 may start no thread by then")
 def test_a_first_run_after_the_main_thread_has_finished(receiver):
     rest = """
         import threading

@@ -93,7 +93,7 @@ def test_the_official_google_package_keeps_the_calls_that_we_cannot_read(model, 
     assert [span.name.split()[0] for span in captured.spans] == [
         "invoke_agent",
         "generate_content",
-        "interactions.create",
+        "chat",
         "text_completion",
     ]
     assert captured.runs[0].attributes["roundtrace.run.cost_is_complete"] is False

@@ -1,6 +1,5 @@
 """Each client gives the rounds and the tokens that the scripted model reported."""
 
-import crewai
 import dspy
 import ollama
 import pytest
@@ -12,6 +11,7 @@ from opentelemetry import trace
 from strands.models.openai import OpenAIModel
 from strands.telemetry import get_tracer
 from support.clients import iterate, settled
+from support.counted import check, search
 from support.receiver import run_python
 from support.wire import Turn, calling
 
@@ -23,22 +23,6 @@ TOOLS = [{"type": "function", "function": {"name": "search", "parameters": {"typ
 each_style = pytest.mark.parametrize(
     ("stream", "is_async"), [(False, False), (True, False), (False, True), (True, True)]
 )
-
-
-def search(query: str) -> str:
-    """Looks things up."""
-    return "Nothing."
-
-
-def check(model, captured, outcomes):
-    assert [span.attributes["roundtrace.round.outcome"] for span in captured.rounds] == outcomes
-    assert len(model.requests) == len(outcomes)
-    run = captured.runs[0].attributes
-    assert (run["roundtrace.run.input_tokens"], run["roundtrace.run.output_tokens"]) == (
-        100 * len(outcomes),
-        20 * len(outcomes),
-    )
-    assert len(captured.tools) == outcomes.count("tool_calls")
 
 
 def searching_while_it_can(request):
@@ -156,18 +140,6 @@ def test_llamaindexs_react_agent_answers_within_a_budget(model, clients, capture
     bounded = roundtrace.agent(agent, budget=roundtrace.Budget(rounds=5), stream_usage=True)
     assert str(clients.run(bounded())) == "Done."
     check(model, captured, ["answer"] * 5)
-
-
-def test_crewai(model, captured, tmp_path, monkeypatch):
-    from crewai.tools import tool
-
-    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path))
-    model.plays(calling(query="a"), Turn())
-    llm = crewai.LLM("openai/gpt-4o", base_url=f"{model.url}/v1", api_key="fake")
-    finder = crewai.Agent(role="Finder", goal="Find", backstory="-", llm=llm, tools=[tool(search)])
-    task = crewai.Task(description="Find it.", expected_output="Text", agent=finder)
-    assert roundtrace.agent(crewai.Crew(agents=[finder], tasks=[task]).kickoff)().raw == "Done."
-    check(model, captured, ["tool_calls", "answer"])
 
 
 def test_strands_and_tokens_count_once_beside_its_spans(model, captured, monkeypatch):

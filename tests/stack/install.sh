@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the servers of the stack from source into DIR/bin, skipping those that are there.
-# Needs Go 1.26. Usage: install.sh DIR
+# Needs Go 1.27. Usage: install.sh DIR
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)

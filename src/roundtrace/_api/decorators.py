@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from roundtrace._base.checks import require_plain_function, require_text
 from roundtrace._base.options import Options, checked
@@ -15,7 +15,6 @@ from .run import Run, prepare_off_loop
 from .tool import Tool
 from .wrapping import wrap
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _MADE_UNDER = "roundtrace defaults"  # No parameter can have this name.
 
 
@@ -47,9 +46,9 @@ def _decorate(wrap_named: Callable[[Callable[..., Any], str], Any], function: An
 
 
 @overload
-def agent(function: _Function, /, **options: Unpack[Options]) -> _Function: ...
+def agent[F: Callable[..., Any]](function: F, /, **options: Unpack[Options]) -> F: ...
 @overload
-def agent(**options: Unpack[Options]) -> Callable[[_Function], _Function]: ...
+def agent[F: Callable[..., Any]](**options: Unpack[Options]) -> Callable[[F], F]: ...
 def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
     """Trace each call of the function as a run, with a span for every round and tool call.
 
@@ -100,13 +99,13 @@ def agent(function: Any = None, /, **options: Unpack[Options]) -> Any:
 
 
 @overload
-def tool(
-    function: _Function, /, *, name: str | None = None, failed: Callable[[Any], bool] | None = None
-) -> _Function: ...
+def tool[F: Callable[..., Any]](
+    function: F, /, *, name: str | None = None, failed: Callable[[Any], bool] | None = None
+) -> F: ...
 @overload
-def tool(
+def tool[F: Callable[..., Any]](
     *, name: str | None = None, failed: Callable[[Any], bool] | None = None
-) -> Callable[[_Function], _Function]: ...
+) -> Callable[[F], F]: ...
 def tool(
     function: Any = None, /, *, name: str | None = None, failed: Callable[[Any], bool] | None = None
 ) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from opentelemetry import trace
 
@@ -19,8 +19,6 @@ from roundtrace._runtime.run import RunState
 from roundtrace._runtime.run_return import end_run
 
 from .manual import ManualRound, manual_request
-
-_Message = TypeVar("_Message")
 
 
 def _prepare() -> None:
@@ -164,7 +162,7 @@ class Run:
         """
         return self._state.ask(lambda loop, _: loop.count_of(tool, arguments))
 
-    def attach_notices(self, messages: Iterable[_Message]) -> list[_Message]:
+    def attach_notices[M](self, messages: Iterable[M]) -> list[M]:
         """A new list with the guards' text in it, to keep as the history and to send next.
 
         Models that sign their thinking need this, as the text must then last beyond the run.

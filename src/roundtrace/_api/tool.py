@@ -12,12 +12,14 @@ from roundtrace._loop.refusals import Refusal
 from roundtrace._runtime.activity import Activity
 from roundtrace._runtime.execution import Failed, begin_tool
 
+from .annotations import signature_of
+
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _PLAIN_TYPES: dict[str, type] = {"str": str, "dict": dict, "list": list, "None": NoneType}
 
 
 def _plain_type(annotation: Any) -> type:
-    """The annotation may be text, as under `from __future__ import annotations`."""
+    """The annotation may be a type or its text."""
     name = getattr(annotation, "__name__", None) or str(annotation)
     return _PLAIN_TYPES.get("" if "|" in name else name.partition("[")[0], object)
 
@@ -32,7 +34,7 @@ class Tool:
         self._declares_text = False
         self._gives: type | None = None
         with suppress(ValueError):  # Some built-ins have no signature.
-            signature = inspect.signature(function)
+            signature = signature_of(function)
             parameters = signature.parameters.values()
             self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
             if signature.return_annotation is not signature.empty:

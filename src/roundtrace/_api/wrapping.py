@@ -1,9 +1,7 @@
 """Wraps any kind of function so that its whole execution is one activity."""
 
-import dis
 import functools
 import inspect
-import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -13,6 +11,8 @@ from roundtrace._base.asyncs import adopt
 from roundtrace._base.safety import contained
 from roundtrace._loop.refusals import Refusal
 from roundtrace._runtime.activity import Activity
+
+from .annotations import share_annotations
 
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Activity | Refusal | None]
 """Given a call's arguments: its activity, None to call it untraced, or what to give instead."""
@@ -29,7 +29,9 @@ def wrap(function: Callable[..., Any], begin: Begin, prepare: Prepare = None) ->
         wrapper = _coroutine_wrapper(function, begin, prepare)
     else:
         wrapper = _plain_wrapper(function, begin)
-    return functools.wraps(function)(wrapper)
+    functools.update_wrapper(wrapper, function)
+    share_annotations(function, wrapper)
+    return wrapper
 
 
 def _plain_wrapper(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
@@ -158,11 +160,9 @@ def _conclude(activity: Activity, result: Any) -> Any:
 def _is_new_generator(value: Any) -> bool:
     if type(value) is GeneratorType:
         return inspect.getgeneratorstate(value) == inspect.GEN_CREATED
-    if type(value) is not AsyncGeneratorType or value.ag_frame is None:
-        return False
-    if sys.version_info >= (3, 12):
-        return not value.ag_suspended
-    return dis.opname[value.ag_code.co_code[value.ag_frame.f_lasti]] != "YIELD_VALUE"
+    if type(value) is AsyncGeneratorType:
+        return inspect.getasyncgenstate(value) == inspect.AGEN_CREATED
+    return False
 
 
 def _deferred_field(result: Any) -> str | None:

@@ -3,9 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncGenerator, Awaitable
-from typing import Any, TypeVar
-
-_Item = TypeVar("_Item")
+from typing import Any
 
 
 def in_asyncio_loop() -> bool:
@@ -16,7 +14,7 @@ def in_asyncio_loop() -> bool:
     return True
 
 
-def adopt(generator: AsyncGenerator[_Item, Any]) -> Awaitable[_Item]:
+def adopt[Item](generator: AsyncGenerator[Item, Any]) -> Awaitable[Item]:
     """The first step of a generator that a wrapper of ours will close.
 
     This hides the generator from the event loop. At shutdown the loop would otherwise close both

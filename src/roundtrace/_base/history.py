@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .values import DICTS
+
 _MAX_DEPTH = 16
 _IMMUTABLE = (str, int, float, bool, bytes, type(None))
 
@@ -13,7 +15,7 @@ def snapshot(value: Any, *, trust_objects: bool = True, depth: int = 0) -> Any:
     An SDK's object cannot be copied cheaply. It is either taken to stay as it is, or, without
     `trust_objects`, replaced by something that equals nothing.
     """
-    if type(value) is dict and depth < _MAX_DEPTH:
+    if type(value) in DICTS and depth < _MAX_DEPTH:
         return {
             key: snapshot(item, trust_objects=trust_objects, depth=depth + 1)
             for key, item in value.items()

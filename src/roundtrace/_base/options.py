@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar, cast, get_type_hints
+from typing import Annotated, Any, Literal, Self, TypedDict, cast, get_type_hints
 
 from .attributes import AttributeValue, checked_attributes, checked_labels
 from .budget import Budget, tightest
@@ -28,8 +28,6 @@ MERGED_BY_KEY = ("attributes", "labels")
 INHERITED = (*MERGED_BY_KEY, "redact")
 """The options that a run hands down to the runs that are nested in it."""
 
-_Value = TypeVar("_Value")
-
 
 @dataclass(frozen=True)
 class _Unset:
@@ -41,8 +39,8 @@ class _Unset:
         return repr(self.default)
 
 
-def _default(value: _Value) -> _Value:
-    return cast(_Value, _Unset(value))
+def _default[Value](value: Value) -> Value:
+    return cast(Value, _Unset(value))
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,15 @@
 """A mapping that cannot grow without end, for a run that lasts hours."""
 
 from collections import OrderedDict
-from typing import TypeVar
-
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
 
 
-class Recent(OrderedDict[_Key, _Value]):
+class Recent[Key, Value](OrderedDict[Key, Value]):
     """Keeps the `most` entries that were `put` last."""
 
     def __init__(self, most: int = 4096) -> None:
         self._most = most
 
-    def put(self, key: _Key, value: _Value) -> None:
+    def put(self, key: Key, value: Value) -> None:
         self[key] = value
         self.move_to_end(key)
         if len(self) > self._most:

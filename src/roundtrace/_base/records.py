@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, attrgetter
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 RoundOutcome = Literal["answer", "tool_calls", "refusal", "truncated", "error", "cancelled"]
 """How a round ended."""
@@ -40,7 +40,6 @@ OPENING_CHARACTERS = 300
 """How much of a reply's text is read to tell whether it declines."""
 
 _LONGEST_NAME = 256
-_Amount = TypeVar("_Amount", int, float)
 
 
 def short(value: Any) -> str | None:
@@ -96,7 +95,7 @@ def total_usage(usages: Iterable[Usage]) -> Usage:
     return Usage(*[None if c.count(None) == len(c) else sum(filter(None, c)) for c in columns])
 
 
-def known_sum(amounts: Iterable[_Amount | None]) -> _Amount | None:
+def known_sum[Amount: (int, float)](amounts: Iterable[Amount | None]) -> Amount | None:
     """The sum of those that are known; None if none is."""
     known = [amount for amount in amounts if amount is not None]
     return reduce(add, known) if known else None

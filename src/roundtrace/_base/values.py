@@ -4,11 +4,14 @@ An argument may be a lazy proxy, hold an iterator, or load from a database when 
 only `type(value)` and stored fields are read: no `isinstance`, property, `==` or `model_dump()`.
 """
 
+import builtins
 import dataclasses
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
+DICTS: tuple[type[Any], ...] = (dict, getattr(builtins, "frozendict", dict))
+"""The built-in mappings. Python 3.15 has a second one, which is no subclass of `dict`."""
 _TEXT_IN_JSON = ("uuid", "decimal", "pathlib", "ipaddress", "datetime")
 _URLS = ("pydantic.networks", "pydantic_core._pydantic_core")
 
@@ -47,8 +50,9 @@ def simplified(value: Any, *, to_compare: bool = False) -> Any:
     for base, copy in (str, str.__str__), (int, int.__int__), (float, float.__float__):
         if issubclass(kind, base):
             return copy(value)
-    if issubclass(kind, dict):
-        return dict(dict.items(value))
+    for mapping in DICTS:
+        if issubclass(kind, mapping):
+            return dict(mapping.items(value))
     for collection in list, tuple, set, frozenset:
         if issubclass(kind, collection):
             return list(collection.__iter__(value))

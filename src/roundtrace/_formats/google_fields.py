@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from roundtrace._base.values import DICTS
+
 from .fields import Fields, view
 
 
@@ -14,7 +16,7 @@ def _snake(key: object) -> str:
 
 def snake_fields(value: Any) -> Fields:
     """Like `view`, with either spelling of a dict's keys read as snake_case."""
-    if isinstance(value, dict):
+    if isinstance(value, DICTS):
         return {_snake(key): item for key, item in value.items()}
     return view(value)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from roundtrace._base.safety import contained, report_fault
+from roundtrace._base.values import DICTS
 from roundtrace._formats.fields import Fields, changed
 from roundtrace._formats.usage_only import OTHER_TEXT
 from roundtrace._runtime.run import RunState
@@ -93,7 +94,7 @@ def begin_post(
     """The exchange, if it is a model call, and the body to send in place of `content`, if any."""
     given = parsed(content or b"{}") if isinstance(content, bytes | bytearray | str) else content
     # Otherwise the body is compressed, is a form, or is an iterator that we must not use up.
-    readable = given if isinstance(given, dict) else None
+    readable = given if isinstance(given, DICTS) else None
     if (route := _fitting(routes, readable)) is None:
         return None, None
     (format_, endpoint, model, is_stream, _), sent = route, readable or {}

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 from opentelemetry import context as otel
@@ -24,7 +24,6 @@ from .run_span import RunSpan
 from .tool_span import ToolSpan
 from .totals import Sums, Totals
 
-_Value = TypeVar("_Value")
 live_runs: WeakSet["RunState"] = WeakSet()
 
 
@@ -117,7 +116,7 @@ class RunState:
             return context
         return self.context
 
-    def ask(self, question: Callable[[Loop, int], _Value]) -> _Value:
+    def ask[Value](self, question: Callable[[Loop, int], Value]) -> Value:
         """Call `question` with the up-to-date loop and the time. Record what the loop infers."""
         try:
             with self.lock:
@@ -141,14 +140,14 @@ class RunState:
             span = ToolSpan(self.telemetry, call, arguments, self.context, objection, outcome)
             span.end(outcome, result, None, at)
 
-    def read(self, reader: Callable[[Totals, list[Round]], _Value]) -> _Value:
+    def read[Value](self, reader: Callable[[Totals, list[Round]], Value]) -> Value:
         """Call `reader` with the totals, and with the rounds that these do not hold yet."""
         with self.lock:
             return reader(self.totals, [r for r in self.open_rounds if not r.ended])
 
-    def add_up(
-        self, adder: Callable[[Sequence[Sums], list[Round]], _Value], *, with_nested: bool
-    ) -> _Value:
+    def add_up[Value](
+        self, adder: Callable[[Sequence[Sums], list[Round]], Value], *, with_nested: bool
+    ) -> Value:
         """Call `adder` with the sums of the ended calls, and with the calls that are still open."""
         with self.lock:
             runs, totals = [self, *self.nested] if with_nested else [self], self.totals

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, TypeVarTuple
+from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
@@ -36,7 +36,6 @@ Totals = dict[Pairs, list[float]]
 """Each total is in a list of one, so that a series can keep it and add to it in place."""
 Owner = tuple[str, Pairs]
 """Whose work is counted: the agent's name, and the labels that the user gave its run."""
-_Figures = TypeVarTuple("_Figures")
 
 MAX_SERIES = 1999
 """The most for one counter. With the overflow series, that is the SDK's own default limit."""
@@ -155,7 +154,7 @@ class Instruments:
             for pairs, (total,) in totals.copy().items()
         ]
 
-    def later(self, count: Callable[[*_Figures], None], *figures: *_Figures) -> None:
+    def later[*Figures](self, count: Callable[[*Figures], None], *figures: *Figures) -> None:
         """Have one of the methods below called with these figures, before the next export."""
         self._waiting.append((count, figures))
         if len(self._waiting) >= _MOST_WAITING:

@@ -1,5 +1,6 @@
 """Keeps the official GenAI instrumentations from recording the calls that we record."""
 
+import re
 import sys
 from types import ModuleType
 from typing import Any
@@ -20,8 +21,8 @@ _SDKS = {
     "vertex_ai": ("google.genai", "google.genai.models"),
     "aws.bedrock": ("botocore", "botocore.client"),
 }
-# We do not record this call. Only the name of the function that traces it tells it apart.
-_UNSEEN_BEDROCK_CALL = "retrieve_and_generate"
+# We cannot read these calls. Only the name of the function that traces one tells it apart.
+_UNREAD_CALLS = re.compile("retrieve_and_generate|interactions")
 
 
 def _is_recorded(provider: str) -> bool:
@@ -42,11 +43,8 @@ def patch(module: ModuleType) -> None:
             frame = current_frame()
             with contained("quieting the official instrumentation"):
                 provider = args[1] if args[1:] else kwargs.get("provider", "")
-                is_ours = (
-                    _is_recorded(provider)
-                    and kwargs.get("operation_name") != "interactions.create"
-                    and not sys._getframe(1).f_code.co_name.endswith(_UNSEEN_BEDROCK_CALL)
-                )
+                caller = sys._getframe(1).f_code.co_name
+                is_ours = _is_recorded(provider) and not _UNREAD_CALLS.search(caller)
                 if frame and (frame.in_round or is_ours):
                     # This key is how those packages say that an outer one records the call.
                     kwargs["context"] = otel.set_value(

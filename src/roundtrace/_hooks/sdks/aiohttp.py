@@ -7,6 +7,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from roundtrace._base.values import DICTS
 from roundtrace._hooks.exchange import Exchange
 from roundtrace._hooks.patching import replace_method
 from roundtrace._hooks.posts import Post, posting
@@ -30,7 +31,7 @@ def _read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Post | None:
     except (TypeError, ValueError):  # aiohttp will report this.
         return None
     headers = type(session.headers)(given)
-    is_form = key == "data" and isinstance(kwargs.get(key), dict)
+    is_form = key == "data" and isinstance(kwargs.get(key), DICTS)
 
     def with_content(edited: Any) -> Arguments:
         headers.popall("content-length", None)
