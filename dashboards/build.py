@@ -49,6 +49,7 @@ OTHER_DASHBOARDS = (
     .type(model.DashboardLinkType.DASHBOARDS)
     .tags(["roundtrace"])
     .keep_time(True)
+    .placement(None)  # By default the SDK hides a link in a menu.
 )
 
 

@@ -56,7 +56,7 @@ def ratio(part, whole, *, by):
 
 
 def link(title, url, *, new_tab=False):
-    return dashboard.DashboardLink(title).url(url).target_blank(new_tab)
+    return dashboard.DashboardLink(title).url(url).target_blank(new_tab).placement(None)
 
 
 def _search_link(query, tags):
