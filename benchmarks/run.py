@@ -44,7 +44,9 @@ def python_of(side):
     wanted = [*PEERS[side], *sdks, "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-common"]
     if not ready.exists() or ready.read_text() != str(wanted):
         venv.create(ENVIRONMENTS / side, with_pip=True, clear=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        # All sides share one Python, which OpenInference's Anthropic package does not list yet.
+        install = [python, "-m", "pip", "install", "--quiet", "--ignore-requires-python"]
+        subprocess.run([*install, *wanted], check=True)
         ready.write_text(str(wanted))
     return python
 
