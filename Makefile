@@ -37,7 +37,7 @@ test-live: .venv/test.done
 
 # Phoenix listens for gRPC on every interface, so the tests get a network of their own.
 test-viewers: .venv/test.done $(VIEWERS_DIR)/phoenix/bin/pip $(VIEWERS_DIR)/mlflow/bin/pip
-	$(VIEWERS_DIR)/phoenix/bin/pip install --quiet arize-phoenix 'opentelemetry-sdk<1.46'
+	$(VIEWERS_DIR)/phoenix/bin/pip install --quiet arize-phoenix
 	$(VIEWERS_DIR)/mlflow/bin/pip install --quiet mlflow
 	VIEWERS_DIR="$(VIEWERS_DIR)" unshare --net --map-root-user \
 		sh -c 'ip link set lo up && $(BIN)/python -m pytest -q tests/viewers'

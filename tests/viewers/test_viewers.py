@@ -76,7 +76,7 @@ def mlflow(tmp_path_factory):
         yield f"http://{address}"
 
 
-SPANS = """{ projects { edges { node { spans(first: 500) { edges { node {
+SPANS = """{ projects(first: 1) { edges { node { spans(first: 500) { edges { node {
   name spanKind attributes tokenCountTotal costSummary { total { cost } }
   input { value } output { value }
 } } } } } } }"""
