@@ -45,11 +45,7 @@ OVER_BUDGET = {"roundtrace.run.outcome": "budget"}
 STUCK_RUNS = {"roundtrace.run.outcome": "stuck"}
 
 OTHER_DASHBOARDS = (
-    dashboard.DashboardLink("roundtrace")
-    .type(model.DashboardLinkType.DASHBOARDS)
-    .tags(["roundtrace"])
-    .keep_time(True)
-    .placement(None)  # By default the SDK hides a link in a menu.
+    link("roundtrace").type(model.DashboardLinkType.DASHBOARDS).tags(["roundtrace"]).keep_time(True)
 )
 
 

@@ -55,7 +55,8 @@ def ratio(part, whole, *, by):
     )
 
 
-def link(title, url, *, new_tab=False):
+def link(title, url=None, *, new_tab=False):
+    # With its default placement, the SDK would hide the link in a menu.
     return dashboard.DashboardLink(title).url(url).target_blank(new_tab).placement(None)
 
 
